@@ -1,0 +1,1 @@
+"""Registration without a network: linear alignment, discrete search and refinement."""

@@ -1,0 +1,72 @@
+"""Two scans on one working grid, described by features that can be compared."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mdjrs.alignment.source import Source, View
+from mdjrs.geometry.descriptors import local_contrast, mind
+from mdjrs.geometry.filters import blur, shrink
+from mdjrs.geometry.grid import Grid
+from mdjrs.geometry.transform import Transform
+
+P = {}
+# The body's box is cut into this many voxels, whatever it is: about 4 mm for an abdomen.
+WORKING_VOXELS = {2: 160**2, 3: 400_000}
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    values: Tensor
+    body: Tensor
+    valid: Tensor
+
+    @classmethod
+    def of(cls, view: View) -> Features:
+        own = view.image[:, :1]
+        values = mind(own.clamp(min=0) ** P.get("gamma", 1), P.get("reach", 1), P.get("sigma", 0.8), P.get("floor", 0.01))
+        return cls(values, view.body, view.valid)
+
+    def shrunk(self, factor: int) -> Features:
+        return Features(*(shrink(t, factor) for t in (self.values, self.body, self.valid)))
+
+
+def working_spacing_mm(*sources: Source) -> float:
+    """Set by the smaller body, since only what both scans show can be matched."""
+    dims = sources[0].grid.dims
+    boxes = [Grid.covering(s.body_points_mm(), s.grid.axes, s.grid.spacing_mm) for s in sources]
+    volume = min(box.extent_mm.prod() for box in boxes)
+    finest = max(source.grid.spacing_mm.min() for source in sources)
+    return float(max((volume / P.get("voxels", WORKING_VOXELS[dims])) ** (1 / dims), finest))
+
+
+class Pair:
+    """The fixed scan's body, as far as the moving scan reaches, with a margin to move in."""
+
+    def __init__(self, moving: Source, fixed: Source, start: Transform) -> None:
+        self.moving, self.fixed = moving, fixed
+        axes, spacing_mm = fixed.grid.upright_axes(), working_spacing_mm(moving, fixed)
+        own = fixed.body_points_mm() @ axes
+        other = (moving.grid.corners_mm - start.matrix[:-1, -1]) @ axes
+        low = np.maximum(own.min(0), other.min(0) - 12 * spacing_mm) - 4 * spacing_mm
+        high = np.minimum(own.max(0), other.max(0) + 12 * spacing_mm) + 4 * spacing_mm
+        self.grid = Grid.covering(np.stack([low, high]) @ axes.T, axes, spacing_mm, multiple=6)
+        self.fixed_view = fixed.view(self.grid)
+        self.target = Features.of(self.fixed_view)
+
+    def moved(self, transform: Transform) -> Features:
+        return Features.of(self.moving.view(self.grid, transform))
+
+    def score(self, moved: Features) -> float:
+        """The correlation of the two scans' features where they overlap. Higher is better."""
+        weight = self.target.body * self.target.valid * moved.valid
+        weight = weight.flatten() / weight.sum().clamp(min=1e-6)
+        a, b = (f.values[0].flatten(1) for f in (moved, self.target))
+        a, b = a - (a @ weight)[:, None], b - (b @ weight)[:, None]
+        spread = ((a.square() @ weight).sum() * (b.square() @ weight).sum()).sqrt()
+        return float(((a * b) @ weight).sum() / spread.clamp(min=1e-12))

@@ -1,0 +1,1 @@
+"""Data sets: manifests, checks, generated data, preparation and sampling."""

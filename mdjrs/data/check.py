@@ -1,0 +1,75 @@
+"""Every fault in a data set, found before hours are spent on it."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from mdjrs.data.cases import Side
+from mdjrs.data.manifest import Manifest
+from mdjrs.errors import InputError
+from mdjrs.geometry.grid import Scan, apply_affine
+from mdjrs.io.images import read_scan
+from mdjrs.io.landmarks import read_landmarks
+
+
+def find_faults(manifest: Manifest, show: Callable[[Side, Scan], None] | None = None) -> list[str]:
+    """Read every file once. `show` is handed each image that can be read."""
+    faults = list(manifest.faults)
+    dims: dict[Side, int] = {}
+
+    @cache
+    def faults_of(side: Side) -> list[str]:
+        found, image = [], None
+        try:
+            image = read_scan(side.image)
+            dims[side] = image.grid.dims
+            if show:
+                show(side, image)
+            require_contrast(image, str(side.image))
+        except InputError as error:
+            found.append(str(error))
+        for path in filter(None, (side.labels, side.mask, side.landmarks)):
+            try:
+                if path == side.landmarks:
+                    read_landmarks(path, dims.get(side, 2))
+                else:
+                    require_placed(read_scan(path, labels=True), image, str(path))
+            except InputError as error:
+                found.append(str(error))
+        return found
+
+    for case in manifest.cases:
+        for side in dict.fromkeys((case.moving, case.fixed)):
+            faults += [f"{case.place}: {fault}" for fault in faults_of(side)]
+    for usual, _ in Counter(dims.values()).most_common(1):
+        faults += [
+            f"{case.place}: {side.image} is {dims[side]}D, and most scans are {usual}D"
+            for case in manifest.cases
+            for side in dict.fromkeys((case.moving, case.fixed))
+            if dims.get(side, usual) != usual
+        ]
+    return faults
+
+
+def require_contrast(image: Scan, name: str) -> None:
+    if image.array.min() == image.array.max():
+        raise InputError(f"{name} is constant, so there is nothing to align")
+
+
+def require_placed(labels: Scan, image: Scan | None, name: str) -> None:
+    """Labels may have a grid of their own, if they mark the same place as their image."""
+    if not labels.array.any():
+        raise InputError(f"{name} is empty: every voxel is 0")
+    if image is None or labels.grid.matches(image.grid):
+        return
+    if labels.grid.dims != image.grid.dims:
+        raise InputError(f"{name} is {labels.grid.dims}D, and its image is {image.grid.dims}D")
+    if labels.grid.shape == image.grid.shape and np.array_equal(labels.grid.affine[:-1, -1], np.zeros(labels.grid.dims)) and np.allclose(labels.grid.spacing_mm, 1):
+        raise InputError(f"{name} is misplaced: it has its image's size but has lost its position; copy the image's header")
+    marked = np.column_stack(np.unravel_index(np.flatnonzero(labels.array)[::7], labels.grid.shape))
+    voxels = apply_affine(image.grid.inverse @ labels.grid.affine, marked)
+    inside = ((voxels > -1) & (voxels < image.grid.shape)).all(1).mean()
+    if inside < 0.9:
+        raise InputError(f"{name} is misplaced: {1 - inside:.0%} of what it marks lies outside its image")

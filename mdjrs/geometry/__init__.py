@@ -1,0 +1,1 @@
+"""Grids, scans, displacement fields and transforms, for 2D and 3D alike."""

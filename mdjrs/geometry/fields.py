@@ -1,0 +1,133 @@
+"""Displacement fields: float32, in voxels, in array order, shaped (batch, dims, *space).
+
+A field `u` takes the fixed point `p` to the moving point `p + u(p)`.
+"""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from mdjrs.geometry.filters import resize
+
+
+def per_axis(values: Sequence[float], like: Tensor) -> Tensor:
+    """One number an axis, shaped to broadcast against fields or points like `like`."""
+    vector = torch.tensor(values, dtype=like.dtype).to(like.device, non_blocking=True)
+    return vector.view(1, -1, *[1] * (like.ndim - 2))
+
+
+def identity(shape: Sequence[int], device: torch.device | None = None) -> Tensor:
+    """Each voxel's own index, shaped (1, dims, *shape)."""
+    axes = [torch.arange(side, dtype=torch.float32, device=device) for side in shape]
+    return torch.stack(torch.meshgrid(*axes, indexing="ij"))[None]
+
+
+def map_points(matrix: np.ndarray | Tensor, points: Tensor) -> Tensor:
+    """Apply a homogeneous matrix to points shaped (batch, dims, ...)."""
+    matrix = torch.as_tensor(matrix).to(points)
+    flat = matrix[..., :-1, :-1] @ points.flatten(2) + matrix[..., :-1, -1:]
+    return flat.view(*flat.shape[:2], *points.shape[2:])
+
+
+def sample(image: Tensor, points: Tensor, mode: str = "bilinear") -> Tensor:
+    """Read `image` at voxel coordinates shaped (batch, dims, ...), repeating its border."""
+    batch, dims = points.shape[:2]
+    flat = points.flatten(2)
+    count = flat.shape[2]
+    # The CPU kernel runs in parallel over the batch alone, so one image is shared out.
+    shares = torch.get_num_threads() if batch == 1 and image.is_cpu and count > 2048 else 1
+    axes = [(flat[:, a] + 0.5) * (2 / image.shape[a + 2]) - 1 for a in reversed(range(dims))]
+    grid = torch.stack(axes, -1)
+    if count % shares:
+        grid = F.pad(grid, (0, 0, 0, -count % shares))
+    grid = grid.view(batch * shares, *[1] * (dims - 1), -1, dims)
+    image = image.expand(batch * shares, *image.shape[1:])
+    values = F.grid_sample(image, grid, mode, padding_mode="border", align_corners=False)
+    if shares > 1:
+        values = values.transpose(0, 1).flatten(1)[:, :count]
+    return values.reshape(batch, image.shape[1], *points.shape[2:])
+
+
+def inside(points: Tensor, shape: Sequence[int]) -> Tensor:
+    """Whether points lie in a grid's box, which ends half a voxel past its last centre."""
+    within = (points >= -0.5) & (points <= per_axis(shape, points) - 0.5)
+    return within.all(1, keepdim=True)
+
+
+def warp(image: Tensor, field: Tensor, mode: str = "bilinear") -> Tensor:
+    return sample(image, identity(field.shape[2:], field.device) + field, mode)
+
+
+def compose(outer: Tensor, inner: Tensor) -> Tensor:
+    """The field that warps an image as `outer` and then `inner` would."""
+    return inner + warp(outer, inner)
+
+
+def integrate(velocity: Tensor, steps: int = 7) -> Tensor:
+    """The exponential of a stationary velocity, by scaling and squaring."""
+    voxels = identity(velocity.shape[2:], velocity.device)
+    field = velocity / 2**steps
+    for _ in range(steps):
+        field = field + sample(field, voxels + field)
+    return field
+
+
+def resize_field(field: Tensor, shape: Sequence[int]) -> Tensor:
+    ratios = [new / old for new, old in zip(shape, field.shape[2:], strict=True)]
+    return resize(field * per_axis(ratios, field), shape)
+
+
+def gradients(field: Tensor) -> list[Tensor]:
+    """Central differences along each axis, one-sided at the border."""
+    return [
+        torch.gradient(field, dim=axis)[0] if field.shape[axis] > 1 else torch.zeros_like(field)
+        for axis in range(2, field.ndim)
+    ]
+
+
+def _determinant(slopes: Sequence[Tensor]) -> Tensor:
+    rows = [
+        [entry + 1 if i == j else entry for j, entry in enumerate(slope.unbind(1))]
+        for i, slope in enumerate(slopes)
+    ]
+    if len(rows) == 2:
+        (a, b), (c, d) = rows
+        return a * d - b * c
+    (a, b, c), (d, e, f), (g, h, i) = rows
+    return a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g)
+
+
+def jacobian_determinant(field: Tensor) -> Tensor:
+    """det(I + ∇u) by central differences, shaped (batch, *space)."""
+    return _determinant(gradients(field))
+
+
+def least_corner_determinant(field: Tensor) -> Tensor:
+    """Each cell's least one-sided determinant. Unlike central ones, it sees checkerboard folds."""
+    dims = field.shape[1]
+    steps = [field.diff(dim=axis + 2) for axis in range(dims)]
+
+    def at(corner: tuple[int, ...]) -> Tensor:
+        sides = [slice(1, None) if far else slice(None, -1) for far in corner]
+        edges = [step[..., *sides[:a], :, *sides[a + 1 :]] for a, step in enumerate(steps)]
+        return _determinant(edges)
+
+    return torch.stack([at(corner) for corner in itertools.product((0, 1), repeat=dims)]).amin(0)
+
+
+def invert(field: Tensor, guess: Tensor | None = None, rounds: int = 12) -> Tensor:
+    """The inverse field by damped fixed-point steps, keeping each voxel's best."""
+    best = -field if guess is None else guess
+    best_miss = compose(field, best)
+    step = torch.full_like(field[:, :1], 0.7)
+    for _ in range(rounds):
+        trial = best - step * best_miss
+        miss = compose(field, trial)
+        better = miss.square().sum(1, keepdim=True) < best_miss.square().sum(1, keepdim=True)
+        best, best_miss = torch.where(better, trial, best), torch.where(better, miss, best_miss)
+        step = torch.where(better, step * 1.2, step / 2)
+    return best

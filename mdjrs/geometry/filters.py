@@ -1,0 +1,64 @@
+"""Separable filters for (batch, channel, *space) tensors.
+
+Each is one small matrix an axis. On a CPU that is many times faster than pooling or
+convolution in 3D, and it blurs and resizes in the same pass.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+
+def _along_axes(image: Tensor, matrices: Sequence[Tensor]) -> Tensor:
+    for axis in sorted(range(len(matrices)), key=lambda a: len(matrices[a]) / image.shape[a + 2]):
+        matrix, shape = matrices[axis], list(image.shape)
+        if axis == len(matrices) - 1:
+            image = image @ matrix.T
+        else:
+            rows = image.reshape(-1, shape[axis + 2], image.shape[axis + 3 :].numel())
+            shape[axis + 2] = len(matrix)
+            image = torch.bmm(matrix.expand(len(rows), -1, -1), rows).reshape(shape)
+    return image
+
+
+@lru_cache(maxsize=512)
+def _weights(kernel: str, width: float, old: int, new: int, device: torch.device) -> Tensor:
+    centres = (torch.arange(new) + 0.5) * old / new - 0.5
+    distance = (torch.arange(old) - centres[:, None]).abs()
+    if kernel == "gaussian":
+        weights = torch.exp(-0.5 * (distance / width) ** 2) * (distance < 4 * width + 1)
+    elif kernel == "tent":
+        weights = (1 - distance / width).clamp(min=0)
+    else:
+        weights = (width / 2 + 0.5 - distance).clamp(0, 1)
+    return (weights / weights.sum(1, keepdim=True)).to(device)
+
+
+def blur(image: Tensor, sigma: float, shape: Sequence[int] | None = None) -> Tensor:
+    """Gaussian blur, `sigma` in input voxels, read out on `shape` voxels over the same box."""
+    sides = zip(image.shape[2:], shape or image.shape[2:], strict=True)
+    matrices = [_weights("gaussian", sigma, old, new, image.device) for old, new in sides]
+    return _along_axes(image, [matrix.to(image.dtype) for matrix in matrices])
+
+
+def box_mean(image: Tensor, width: int) -> Tensor:
+    """The mean over a window that shrinks at the border."""
+    matrices = [_weights("box", width, side, side, image.device) for side in image.shape[2:]]
+    return _along_axes(image, [matrix.to(image.dtype) for matrix in matrices])
+
+
+def resize(image: Tensor, shape: Sequence[int]) -> Tensor:
+    """Linear interpolation upwards and an area mean downwards, over the same box."""
+    if tuple(shape) == image.shape[2:]:
+        return image
+    matrices = [
+        _weights("tent" if new > old else "box", max(old / new, 1), old, new, image.device)
+        for old, new in zip(image.shape[2:], shape, strict=True)
+    ]
+    return _along_axes(image, [matrix.to(image.dtype) for matrix in matrices])
+
+
+def shrink(image: Tensor, factor: int) -> Tensor:
+    return resize(image, [-(-side // factor) for side in image.shape[2:]])

@@ -1,0 +1,118 @@
+"""Transforms between two patients' millimetres, and scans resampled through them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mdjrs.geometry import fields
+from mdjrs.geometry.grid import Grid, Scan, homogeneous
+
+SLAB_VOXELS = 1 << 18
+
+
+def slabs(grid: Grid) -> Iterator[tuple[slice, Grid]]:
+    """Cut a grid along its first axis, so that working memory does not grow with it."""
+    depth = max(1, SLAB_VOXELS // int(np.prod(grid.shape[1:])))
+    for start in range(0, grid.shape[0], depth):
+        stop = min(start + depth, grid.shape[0])
+        corner = [start] + [0] * (grid.dims - 1)
+        yield slice(start, stop), grid.window(corner, (stop - start, *grid.shape[1:]))
+
+
+def points_mm(grid: Grid, device: torch.device | None = None) -> Tensor:
+    return fields.map_points(grid.affine, fields.identity(grid.shape, device))
+
+
+@dataclass(frozen=True, eq=False)
+class Flow:
+    """A deformation of space: a field on a grid of its own."""
+
+    field: Tensor
+    grid: Grid
+
+    @classmethod
+    def from_mm(cls, vectors_mm: Tensor, grid: Grid) -> Flow:
+        to_voxels = homogeneous(grid.inverse[:-1, :-1], np.zeros(grid.dims))
+        return cls(fields.map_points(to_voxels, vectors_mm), grid)
+
+    def __call__(self, points: Tensor) -> Tensor:
+        field = self.field.to(points.device)
+        voxels = fields.sample(field, fields.map_points(self.grid.inverse, points))
+        to_mm = homogeneous(self.grid.affine[:-1, :-1], np.zeros(self.grid.dims))
+        return points + fields.map_points(to_mm, voxels)
+
+
+@dataclass(frozen=True, eq=False)
+class Transform:
+    """Takes a fixed point to its moving point: first `flow`, if any, then `matrix`."""
+
+    matrix: np.ndarray
+    flow: Flow | None = None
+
+    @classmethod
+    def identity(cls, dims: int) -> Transform:
+        return cls(np.eye(dims + 1))
+
+    def __call__(self, points: Tensor) -> Tensor:
+        return fields.map_points(self.matrix, self.flow(points) if self.flow else points)
+
+    def refined_by(self, step: Flow) -> Transform:
+        """Add a deformation that was found between the fixed scan and the scan moved so far."""
+        if self.flow:
+            start = points_mm(step.grid, step.field.device)
+            step = Flow.from_mm(self.flow(step(start)) - start, step.grid)
+        return replace(self, flow=step)
+
+    def inverse(self) -> Transform:
+        matrix = np.linalg.inv(self.matrix)
+        if self.flow is None:
+            return Transform(matrix)
+        # Moving the flow's grid through the matrix lets the two swap places. The margin
+        # holds the points that the flow carries out of its own box.
+        grid, reach = self.flow.grid, self.flow.field.abs().flatten(2).amax(2)[0]
+        margin = np.ceil(reach.cpu().numpy()).astype(int)
+        wide = grid.window(-margin, tuple((grid.shape + 2 * margin).tolist()))
+        padding = np.repeat(margin[::-1], 2).tolist()
+        field = torch.nn.functional.pad(self.flow.field, padding, mode="replicate")
+        return Transform(matrix, Flow(fields.invert(field), replace(wide, affine=self.matrix @ wide.affine)))
+
+    def vectors_mm(self, grid: Grid) -> np.ndarray:
+        """The whole transform as ITK stores it: (*shape, dims) displacements in LPS."""
+        vectors = np.empty((*grid.shape, grid.dims), np.float32)
+        for rows, slab in slabs(grid):
+            start = points_mm(slab)
+            vectors[rows] = (self(start) - start)[0].movedim(0, -1).numpy()
+        return vectors
+
+
+def jacobian_map(vectors_mm: np.ndarray, grid: Grid) -> np.ndarray:
+    """The central-difference Jacobian determinant of a field that is stored as ITK stores it."""
+    determinant = np.empty(grid.shape, np.float32)
+    for rows, _ in slabs(grid):
+        start = max(rows.start - 1, 0)
+        vectors = torch.from_numpy(vectors_mm[start : rows.stop + 1]).movedim(-1, 0)[None]
+        slab = fields.jacobian_determinant(Flow.from_mm(vectors, grid).field)[0]
+        determinant[rows] = slab[rows.start - start : rows.stop - start].numpy()
+    return determinant
+
+
+def resample(scan: Scan, grid: Grid, transform: Transform | None = None, labels: bool = False) -> Scan:
+    """Pull a scan onto a grid. Labels keep their ids; images keep their units."""
+    transform = transform or Transform.identity(grid.dims)
+    moved = np.empty(grid.shape, scan.array.dtype if labels else np.float32)
+    image = None if labels else torch.from_numpy(np.ascontiguousarray(scan.array, np.float32))
+    background = 0 if labels else scan.array.min()
+    for rows, slab in slabs(grid):
+        voxels = fields.map_points(scan.grid.inverse, transform(points_mm(slab)))
+        if image is None:
+            nearest = (voxels[0] + 0.5).floor().long().numpy()
+            values = scan.array[*(i.clip(0, n - 1) for i, n in zip(nearest, scan.grid.shape, strict=True))]
+        else:
+            values = fields.sample(image[None, None], voxels)[0, 0].numpy()
+        moved[rows] = np.where(fields.inside(voxels, scan.grid.shape)[0, 0], values, background)
+    return Scan(moved, grid)

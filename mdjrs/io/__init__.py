@@ -1,0 +1,1 @@
+"""Reading and writing scans, fields, tables and folders."""

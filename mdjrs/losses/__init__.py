@@ -1,0 +1,1 @@
+"""Losses that stand on their own: similarities, regularisers and adversarial terms."""

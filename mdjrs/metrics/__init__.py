@@ -1,0 +1,1 @@
+"""Scores of overlap, distance, fields and image sets."""

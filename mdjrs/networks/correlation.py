@@ -1,0 +1,65 @@
+"""A correlation layer: where each patch of the fixed image best matches the moving one."""
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mdjrs.geometry.descriptors import local_contrast
+from mdjrs.geometry.fields import identity
+from mdjrs.geometry.filters import blur
+
+
+class Correlation(nn.Module):
+    """Gives the soft best displacement, and how sure it is, at two window sizes.
+
+    A U-Net needs thousands of patients to discover matching; with this it only has to weigh it.
+    """
+
+    SIGMAS = (1.5, 4.0)
+
+    def __init__(self, dims: int, radius: int) -> None:
+        super().__init__()
+        self.radius = radius
+        self.channels = len(self.SIGMAS) * (dims + 1)
+
+    def forward(self, moving: Tensor, fixed: Tensor, shape: Sequence[int]) -> Tensor:
+        dims, span = len(shape), 2 * self.radius + 1
+        moving, fixed = local_contrast(moving, 2.0), local_contrast(fixed, 2.0)
+        padded = F.pad(moving, [self.radius] * 2 * dims, mode="replicate")
+        costs = blur(_ShiftedDistances.apply(padded, fixed), self.SIGMAS[0], shape)
+        wider = self.SIGMAS[1] * shape[-1] / fixed.shape[-1]
+        moves = identity([span] * dims, fixed.device)[0].flatten(1) - self.radius
+        hints = []
+        for cost in (costs, blur(costs, wider)):
+            cost = cost.flatten(2)
+            belief = (-8 * cost / (cost.mean(1, keepdim=True) + 0.02)).softmax(1)
+            hints += [moves @ belief, belief.square().sum(1, keepdim=True).sqrt()]
+        return torch.cat(hints, 1).unflatten(2, tuple(shape))
+
+
+def _windows(padded: Tensor, fixed: Tensor) -> list[Tensor]:
+    sides = fixed.shape[2:]
+    starts = itertools.product(*(range(big - n + 1) for big, n in zip(padded.shape[2:], sides, strict=True)))
+    return [padded[..., *(slice(s, s + n) for s, n in zip(start, sides, strict=True))] for start in starts]
+
+
+class _ShiftedDistances(torch.autograd.Function):
+    """Squared differences, a channel a shift. Autograd would fill a whole image for each slice."""
+
+    @staticmethod
+    def forward(ctx, padded: Tensor, fixed: Tensor) -> Tensor:  # type: ignore[no-untyped-def]
+        differences = torch.cat(_windows(padded, fixed), 1).sub_(fixed)
+        ctx.save_for_backward(padded, fixed, differences)
+        return differences.square()
+
+    @staticmethod
+    def backward(ctx, gradient: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[no-untyped-def]
+        padded, fixed, differences = ctx.saved_tensors
+        slopes = (gradient * differences).mul_(2)
+        total = torch.zeros_like(padded)
+        for window, slope in zip(_windows(total, fixed), slopes.split(1, 1), strict=True):
+            window += slope
+        return total, -slopes.sum(1, keepdim=True)

@@ -1,0 +1,34 @@
+"""The ResNet generator."""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mdjrs.networks.layers import ConvNet, Residual, block, conv, slicewise
+
+
+class Generator(ConvNet):
+    """Repaints each slice. The output is linear: a tanh would clip the data's range."""
+
+    def __init__(self, width: int = 16, blocks: int = 4, norm: bool = False, skips: bool = True,
+                 inputs: int = 1, outputs: int = 1) -> None:
+        super().__init__()
+        self.skips = skips
+        self.stem = block(2, inputs, width, 7, norm=norm)
+        self.down = nn.ModuleList(block(2, width * k, width * k * 2, stride=2, norm=norm) for k in (1, 2))
+        self.core = nn.Sequential(*(Residual(2, width * 4, norm) for _ in range(blocks)))
+        self.up = nn.ModuleList(block(2, width * k * 2, width * k, norm=norm) for k in (2, 1))
+        self.head = conv(2, width, outputs)
+
+    def compute(self, inputs: Tensor) -> Tensor:
+        return slicewise(self._repaint, inputs)
+
+    def _repaint(self, slices: Tensor) -> Tensor:
+        levels = [self.stem(slices)]
+        for down in self.down:
+            levels.append(down(levels[-1]))
+        features = self.core(levels.pop())
+        for up, level in zip(self.up, reversed(levels), strict=True):
+            # Interpolating, unlike a transposed convolution, leaves no checkerboard.
+            features = F.interpolate(up(features), level.shape[2:], mode="bilinear")
+            features = features + level if self.skips else features
+        return self.head(F.leaky_relu(features, 0.2))

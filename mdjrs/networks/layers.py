@@ -1,0 +1,63 @@
+"""Parts that the networks share."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+
+class ConvNet(nn.Module):
+    """Takes and gives float32, and computes in `precision` between.
+
+    Autocast ends here, because half precision cannot address a voxel grid.
+    """
+
+    precision = torch.float32
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        reduced = self.precision != torch.float32
+        with torch.autocast(inputs.device.type, self.precision if reduced else None, enabled=reduced):
+            return self.compute(inputs).float().contiguous()
+
+    def compute(self, inputs: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+def set_precision(module: nn.Module, precision: torch.dtype) -> None:
+    for part in module.modules():
+        if isinstance(part, ConvNet):
+            part.precision = precision
+
+
+def conv(dims: int, inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Conv2d | nn.Conv3d:
+    kind = nn.Conv2d if dims == 2 else nn.Conv3d
+    return kind(inputs, outputs, kernel, stride, padding=(kernel - 1) // 2)
+
+
+def block(dims: int, inputs: int, outputs: int, kernel: int = 3, stride: int = 1, norm: bool = False) -> nn.Sequential:
+    """Convolution, instance norm if wanted, and a leaky ReLU."""
+    layer = conv(dims, inputs, outputs, kernel, stride)
+    nn.init.kaiming_uniform_(layer.weight, 0.2)
+    normalise = [nn.GroupNorm(outputs, outputs, affine=False)] if norm else []
+    return nn.Sequential(layer, *normalise, nn.LeakyReLU(0.2, inplace=True))
+
+
+class Residual(nn.Module):
+    def __init__(self, dims: int, width: int, norm: bool = False) -> None:
+        super().__init__()
+        normalise = [nn.GroupNorm(width, width, affine=False)] if norm else []
+        self.body = nn.Sequential(block(dims, width, width, norm=norm), conv(dims, width, width), *normalise)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features + self.body(features)
+
+
+def as_slices(images: Tensor) -> Tensor:
+    """Volumes as one batch of their slices. Slices pass unchanged."""
+    return images.transpose(1, 2).flatten(0, 1) if images.ndim == 5 else images
+
+
+def slicewise(function: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
+    """Apply a function of slices to slices or volumes."""
+    result = function(as_slices(images))
+    return result.unflatten(0, (len(images), -1)).transpose(1, 2) if images.ndim == 5 else result

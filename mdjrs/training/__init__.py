@@ -1,0 +1,1 @@
+"""The one training loop: stages, ranks, precision, checkpoints and tracking."""

@@ -1,0 +1,43 @@
+"""How far a run has come, in steps or in time."""
+
+import sys
+from dataclasses import dataclass, field
+
+from tqdm import tqdm
+
+from mdjrs.config.schema import Train
+
+
+@dataclass
+class Progress:
+    """All that a checkpoint needs beside tensors. It is the same on every rank."""
+
+    run_id: str
+    stage: int = 0
+    step: int = 0
+    stage_step: int = 0
+    stage_seconds: float = 0
+    seconds: dict[str, float] = field(default_factory=lambda: {"total": 0.0, "steps": 0.0, "gate": 0.0})
+    align_seconds: float = 0
+    realigned: bool = False
+    gate_open: bool = True
+    gate_decisions: list[bool] = field(default_factory=list)
+    gate_due_step: int = 0
+    validations: int = 0
+    best_score: float | None = None
+    best_step: int = 0
+
+    def fraction(self, train: Train, share: float) -> float:
+        """Of the present stage, which has `share` of the budget."""
+        by_steps = self.stage_step / max(1, round(train.steps * share)) if train.steps else 0
+        by_time = self.stage_seconds / (60 * train.minutes * share) if train.minutes else 0
+        return max(by_steps, by_time)
+
+
+def progress_bar(name: str, total: float, shown: bool, done: float = 0) -> tqdm:
+    """In a log file it is drawn seldom."""
+    return tqdm(
+        desc=name, total=total, initial=done, disable=not shown, smoothing=0.05,
+        mininterval=0.2 if sys.stderr.isatty() else 20, maxinterval=60, miniters=0,
+        bar_format="{desc:>9} {percentage:3.0f}%|{bar:24}| {elapsed} gone, {remaining} left{postfix}",
+    )
