@@ -5,21 +5,23 @@ import torch
 from torch import Tensor
 
 from mdjrs.alignment.descent import descend
-from mdjrs.alignment.pair import P, Features, Pair, working_spacing_mm
+from mdjrs.alignment.pair import Features, Pair, working_spacing_mm
 from mdjrs.alignment.source import Source
 from mdjrs.geometry import fields
 from mdjrs.geometry.grid import Grid, apply_affine, homogeneous
 from mdjrs.geometry.transform import Transform
 
+AFFINE_STRIDES, AFFINE_STEPS, AFFINE_RATE = (4, 2), 30, 0.15
+STRAIN_COST = 0.03  # Stretching is charged for, and rotation is free.
+
 
 def find_translation(moving: Source, fixed: Source) -> Transform:
     """Try every shift at once, by FFT. The scans' origins play no part."""
-    axes, spacing_mm = fixed.grid.upright_axes(), working_spacing_mm(moving, fixed) * P.get("tscale", 1)
+    axes, spacing_mm = fixed.grid.upright_axes(), working_spacing_mm(moving, fixed)
     grids, layers = [], []
-    f = P.get("tshrink", 2)
     for source in (moving, fixed):
-        grid = Grid.covering(source.body_points_mm(), axes, spacing_mm, multiple=f)
-        features = Features.of(source.view(grid)).shrunk(f)
+        grid = Grid.covering(source.body_corners_mm, axes, spacing_mm, multiple=2)
+        features = Features.of(source.view(grid)).shrunk(2)
         weight = (features.body * features.valid)[0]
         mean = (features.values[0] * weight).flatten(1).sum(1) / weight.sum()
         centred = features.values[0] - mean.view(-1, *[1] * grid.dims)
@@ -29,9 +31,11 @@ def find_translation(moving: Source, fixed: Source) -> Transform:
     space = list(range(-len(shape), 0))
     spectra = [torch.fft.rfftn(layer, shape, space) for layer in layers]
     product = spectra[0] * spectra[1].conj()
-    overlap, agreement = torch.fft.irfftn(torch.stack([product[0], product[1:].sum(0)]), shape, space)
+    overlap, agreement = torch.fft.irfftn(
+        torch.stack([product[0], product[1:].sum(0)]), shape, space
+    )
     # Dividing by the root of the overlap weighs a match by its evidence.
-    score = agreement / overlap.clamp(min=0.3 * float(overlap.max())) ** P.get("tpow", 0.5)
+    score = agreement / overlap.clamp(min=0.3 * float(overlap.max())).sqrt()
     peak = _peak(score.cpu().numpy())
     shift = np.where(peak < grids[0].shape, peak, peak - shape)
     offset_mm = apply_affine(grids[0].affine, shift) - grids[1].affine[:-1, -1]
@@ -49,7 +53,7 @@ def _peak(score: np.ndarray) -> np.ndarray:
 def fit_affine(pair: Pair, start: Transform, moved: Features) -> Transform:
     """Descend on the feature distance, coarse to fine."""
     transform = start
-    for level, factor in enumerate(P.get("alevels", (4, 2))):
+    for level, factor in enumerate(AFFINE_STRIDES):
         moved = pair.moved(transform) if level else moved
         source, target = moved.shrunk(factor), pair.target.shrunk(factor)
         grid = pair.grid.resized(target.body.shape[2:])
@@ -73,10 +77,15 @@ def _fit_in_voxels(moved: Features, target: Features) -> np.ndarray:
         seen = found[:, :1].detach()
         strain = motion[:, :-1] + motion[:, :-1].T
         distance = (seen * (found[:, 1:] - wanted).square()).mean()
-        return distance + P.get("astrain", 0.01) * (strain / radius).square().sum()
+        return distance + STRAIN_COST * (strain / radius).square().sum()
 
     dims = points.shape[1]
-    motion = descend(cost, points.new_zeros(dims, dims + 1), P.get("asteps", 30), P.get("arate", 0.15)).cpu().double().numpy()
+    motion = (
+        descend(cost, points.new_zeros(dims, dims + 1), AFFINE_STEPS, AFFINE_RATE)
+        .cpu()
+        .double()
+        .numpy()
+    )
     linear = motion[:, :-1] / float(radius)
     offset = motion[:, -1] - linear @ centre.flatten().cpu().numpy()
     return homogeneous(np.eye(dims) + linear, offset)

@@ -1,42 +1,55 @@
 """Diffeomorphic refinement: gradient descent on a smooth stationary velocity."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 
 from mdjrs.alignment.descent import descend
-from mdjrs.alignment.pair import P, Features, Pair
+from mdjrs.alignment.pair import Features, Pair
 from mdjrs.geometry import fields
-from mdjrs.geometry.filters import blur, resize
+from mdjrs.geometry.filters import blur
 from mdjrs.geometry.transform import Flow
 
 
-def refine(pair: Pair, moved: Features, level, sofar=None) -> Flow:
-    factor, stride, steps, rate, stiffness, sigma, count = level
-    source, target = moved.shrunk(factor), pair.target.shrunk(factor)
-    shape = target.body.shape[2:]
-    nodes = [-(-side // stride) for side in pair.grid.shape]
-    body = ((blur(target.body, P.get("grow", 0.5)) > 0.1) * target.valid > 0.5)[0, 0]
-    points = body.nonzero().T[None].float()
-    wanted = target.values[:, :, body]
-    layers = torch.cat([source.valid, source.values], 1)
-    layers = layers.movedim(1, -1).contiguous().movedim(-1, 1)
-    ratio = fields.per_axis([a / b for a, b in zip(shape, nodes, strict=True)], points)
+@dataclass(frozen=True)
+class Level:
+    """Lengths are in voxels of the working grid."""
+
+    feature_stride: int
+    node_stride: int
+    steps: int
+    rate: float
+    stiffness: float
+    sigma_nodes: float
+    points: int  # Drawn afresh at each step.
+
+
+LEVELS = (Level(2, 5, 40, 0.25, 0.07, 0.9, 8000), Level(1, 3, 30, 0.2, 0.1, 1.0, 16000))
+
+
+def refine(pair: Pair, moved: Features, level: Level) -> Flow:
+    source, target = moved.shrunk(level.feature_stride), pair.target.shrunk(level.feature_stride)
+    nodes = [-(-side // level.node_stride) for side in pair.grid.shape]
+    body = ((blur(target.body, 0.5) > 0.1) * target.valid > 0.5)[0, 0]
+    points, wanted = body.nonzero().T[None].float(), target.values[:, :, body]
+    # With channels last, one point's features share a cache line.
+    layers = torch.cat([source.valid, source.values], 1).movedim(1, -1).contiguous().movedim(-1, 1)
+    ratio = fields.per_axis([a / b for a, b in zip(body.shape, nodes, strict=True)], points)
     at_nodes = (points + 0.5) / ratio - 0.5
-    every = max(1, round(points.shape[2] / count))
+    every = max(1, round(points.shape[2] / level.points))
+    firsts = torch.arange(points.shape[2] // every) * every
     chance = torch.Generator().manual_seed(0)
-    prior = 0 if sofar is None else fields.resize_field(sofar.field, nodes) * P.get("prior", 0)
 
     def cost(raw: Tensor) -> Tensor:
-        velocity = blur(raw, sigma)
-        field = fields.integrate(velocity, P.get("isteps", 2))
-        n = points.shape[2] // every
-        some = (torch.arange(n) * every + torch.randint(every, (n,), generator=chance)).to(points.device)
-        found = fields.sample(layers, points[..., some] + fields.sample(field, at_nodes[..., some]) * ratio)
-        distance = (found[:, 1:] - wanted[..., some]).square().mean(1)
-        if P.get("robust"): distance = (distance + P["robust"]).sqrt() * 0.4
-        total = velocity + prior
-        roughness = sum(total.diff(dim=axis).square().mean() for axis in range(2, raw.ndim))
-        return (distance * found[:, 0].detach()).mean() + stiffness * roughness
+        velocity = blur(raw, level.sigma_nodes)
+        some = (firsts + torch.randint(every, firsts.shape, generator=chance)).to(points.device)
+        moves = fields.sample(fields.integrate(velocity, 2), at_nodes[..., some]) * ratio
+        found = fields.sample(layers, points[..., some] + moves)
+        distance = (found[:, 1:] - wanted[..., some]).square().mean(1) * found[:, 0].detach()
+        roughness = sum(velocity.diff(dim=axis).square().mean() for axis in range(2, raw.ndim))
+        return distance.mean() + level.stiffness * roughness
 
-    velocity = blur(descend(cost, points.new_zeros(1, len(nodes), *nodes), steps, rate), sigma)
-    return Flow(fields.resize_field(fields.integrate(velocity, 5), pair.grid.shape), pair.grid)
+    raw = descend(cost, points.new_zeros(1, len(nodes), *nodes), level.steps, level.rate)
+    field = fields.integrate(blur(raw, level.sigma_nodes), 5)
+    return Flow(fields.resize_field(field, pair.grid.shape), pair.grid)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor
 from mdjrs.errors import InputError
 from mdjrs.geometry import fields
 from mdjrs.geometry.filters import blur, resize
-from mdjrs.geometry.grid import Grid, Scan, apply_affine
+from mdjrs.geometry.grid import Grid, Scan
 from mdjrs.geometry.transform import Transform, points_mm, resample
 
 SOURCE_VOXELS = {2: 384**2, 3: 2_000_000}
@@ -27,13 +28,14 @@ class View:
     image: Tensor
     body: Tensor
     valid: Tensor  # 1 inside the field of view and the user's mask
+    likeness: Tensor | None
 
 
 @dataclass(frozen=True, eq=False)
 class Source:
     """`image` is (original - offset) / scale, unclipped, so tissue lies near 0 to 1.
 
-    A model adds the scan's likeness in the other domain as a second channel.
+    A model adds `likeness`: the scan in domain X and in domain Y, one of them synthetic.
     """
 
     image: Tensor
@@ -42,16 +44,22 @@ class Source:
     grid: Grid
     offset: float
     scale: float
+    likeness: Tensor | None = None
 
     @classmethod
-    def of(cls, scan: Scan, spacing_mm: float | None = None, mask: Scan | None = None,
-           device: torch.device | None = None) -> Source:
+    def of(
+        cls,
+        scan: Scan,
+        spacing_mm: float | None = None,
+        mask: Scan | None = None,
+        device: torch.device | None = None,
+    ) -> Source:
         grid = scan.grid.coarsened(spacing_mm or detail_mm(scan.grid))
         image = torch.from_numpy(np.ascontiguousarray(scan.array, np.float32))[None, None]
-        hounsfield = _is_hounsfield(scan.array)
+        hounsfield = is_hounsfield(scan.array)
         # Scanners pad CT with values far below air.
         image = resize(image.clamp(min=AIR_HU) if hounsfield else image, grid.shape)
-        low, high = (AIR_HU, BONE_HU) if hounsfield else _tissue_range(image.numpy())
+        low, high = (AIR_HU, BONE_HU) if hounsfield else tissue_range(image.numpy())
         image = (image - low) / (high - low)
         body = _find_body(image, 0.3 if hounsfield else BODY_THRESHOLD)
         allowed = None
@@ -65,22 +73,43 @@ class Source:
     def view(self, grid: Grid, transform: Transform | None = None) -> View:
         points = points_mm(grid, self.image.device)
         voxels = fields.map_points(self.grid.inverse, transform(points) if transform else points)
-        layers = [self.body, self.image] + ([] if self.mask is None else [self.mask])
-        values = fields.sample(torch.cat(layers, 1), voxels)
+        extras = [layer for layer in (self.likeness, self.mask) if layer is not None]
+        values = fields.sample(torch.cat([self.image, self.body, *extras], 1), voxels)
         valid = fields.inside(voxels, self.grid.shape).float()
-        if self.mask is not None:
-            values, valid = values[:, :-1], valid * values[:, -1:]
-        return View(values[:, 1:], values[:, :1], valid)
+        return View(
+            image=values[:, :1],
+            body=values[:, 1:2],
+            valid=valid if self.mask is None else valid * values[:, -1:],
+            likeness=None if self.likeness is None else values[:, 2:4],
+        )
 
-    def body_points_mm(self) -> np.ndarray:
+    @cached_property
+    def body_corners_mm(self) -> np.ndarray:
         """The corners of the box that holds the body."""
         (box,) = ndimage.find_objects(self.body[0, 0].cpu().numpy().astype(np.uint8))
         start, shape = [side.start for side in box], tuple(side.stop - side.start for side in box)
         return self.grid.window(start, shape).corners_mm
 
-    def body_centre_mm(self) -> np.ndarray:
-        centre = self.body[0, 0].nonzero().double().mean(0).cpu().numpy()
-        return apply_affine(self.grid.affine, centre)
+    def profile(self) -> np.ndarray:
+        """Deciles of the body's intensities, which tell one domain from another."""
+        return np.percentile(_some(self.image[self.body > 0].cpu().numpy()), range(10, 100, 10))
+
+
+def sources(
+    moving: Scan,
+    fixed: Scan,
+    moving_mask: Scan | None = None,
+    fixed_mask: Scan | None = None,
+    device: torch.device | None = None,
+) -> tuple[Source, Source]:
+    if moving.grid.dims != fixed.grid.dims:
+        raise InputError(
+            f"the moving scan is {moving.grid.dims}D and the fixed scan is {fixed.grid.dims}D"
+        )
+    spacing_mm = min(detail_mm(moving.grid), detail_mm(fixed.grid))
+    return Source.of(moving, spacing_mm, moving_mask, device), Source.of(
+        fixed, spacing_mm, fixed_mask, device
+    )
 
 
 def detail_mm(grid: Grid) -> float:
@@ -88,13 +117,17 @@ def detail_mm(grid: Grid) -> float:
     return float((grid.extent_mm.prod() / SOURCE_VOXELS[grid.dims]) ** (1 / grid.dims))
 
 
-def _is_hounsfield(array: np.ndarray) -> bool:
-    some = array.ravel()[:: max(1, array.size // 200_000) | 1]
+def _some(array: np.ndarray) -> np.ndarray:
+    return array.ravel()[:: max(1, array.size // 200_000) | 1]
+
+
+def is_hounsfield(array: np.ndarray) -> bool:
+    some = _some(array)
     return bool(np.mean((some > -1100) & (some < -700)) > 0.02 and some.max() > -100)
 
 
-def _tissue_range(array: np.ndarray) -> tuple[float, float]:
-    some = array.ravel()[:: max(1, array.size // 200_000) | 1]
+def tissue_range(array: np.ndarray) -> tuple[float, float]:
+    some = _some(array)
     low = float(np.percentile(some, 0.5))
     bright = some[some > some.mean()]
     high = float(np.percentile(bright, 99) if bright.size else array.max())

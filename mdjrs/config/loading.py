@@ -15,7 +15,9 @@ from mdjrs.errors import InputError
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the named configs inside the package; a checkout has them beside it.
-NAMED_CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+NAMED_CONFIGS = (
+    _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+)
 
 
 class _Loader(yaml.SafeLoader):
@@ -40,7 +42,9 @@ for _tag, _pattern in {
     "float": r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]+)?",
     "merge": "<<",
 }.items():
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"^(?:{_pattern})$"), None)
+    _Loader.add_implicit_resolver(
+        f"tag:yaml.org,2002:{_tag}", re.compile(f"^(?:{_pattern})$"), None
+    )
 
 
 def find_config(name: str | Path) -> Path:
@@ -49,7 +53,10 @@ def find_config(name: str | Path) -> Path:
     for path in (Path(name), named):
         if path.is_file():
             return path
-    known = sorted(p.relative_to(NAMED_CONFIGS).with_suffix("").as_posix() for p in NAMED_CONFIGS.rglob("*.yaml"))
+    known = sorted(
+        p.relative_to(NAMED_CONFIGS).with_suffix("").as_posix()
+        for p in NAMED_CONFIGS.rglob("*.yaml")
+    )
     raise InputError(f"there is no config file {name}; the named ones are {', '.join(known)}")
 
 
@@ -97,7 +104,9 @@ def read_settings(name: str | Path) -> dict[str, Any]:
     return settings
 
 
-def schema_keys(model: type[BaseModel] = Config, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+def schema_keys(
+    model: type[BaseModel] = Config, prefix: str = ""
+) -> Iterator[tuple[str, FieldInfo]]:
     for name, field in model.model_fields.items():
         if isinstance(field.default, BaseModel):
             yield from schema_keys(type(field.default), f"{prefix}{name}.")

@@ -11,7 +11,10 @@ Count = Annotated[int, Field(gt=0)]
 
 class Section(BaseModel):
     model_config = ConfigDict(
-        extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, coerce_numbers_to_str=True
+        extra="forbid",
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        coerce_numbers_to_str=True,
     )
 
 
@@ -208,7 +211,7 @@ class Evaluation(Section):
     stop_after: Literal["network", "refinement"] = "refinement"
     """The last stage of registration that the final report scores."""
     labels: list[int] | None = None
-    """Label ids to score. All that both scans have, if not given."""
+    """Label ids to score. All that the fixed labels mark, if not given."""
     max_cases: Count = 200
     """Validation, and pairs made from an image list, use at most this many pairs."""
 

@@ -9,10 +9,15 @@ from mdjrs.data.shapes import shapes
 from mdjrs.io.images import write_scan
 from mdjrs.io.tables import write_table
 
-GENERATORS: dict[str, Callable[[tuple[int, ...]], GeneratedPair]] = {"phantom": phantom, "shapes": shapes}
+GENERATORS: dict[str, Callable[[tuple[int, ...]], GeneratedPair]] = {
+    "phantom": phantom,
+    "shapes": shapes,
+}
 
 
-def write_generated(folder: Path, generate: Callable[[tuple[int, ...]], GeneratedPair], counts: Sequence[int]) -> Path:
+def write_generated(
+    folder: Path, generate: Callable[[tuple[int, ...]], GeneratedPair], counts: Sequence[int]
+) -> Path:
     """Write `counts` train, val and test pairs, and return their manifest."""
     rows = []
     for number, (split, count) in enumerate(zip(SPLITS, counts, strict=True)):

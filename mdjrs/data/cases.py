@@ -36,7 +36,9 @@ class Case:
     @property
     def folder_name(self) -> str:
         """The subject, percent-encoded where a path would not take it as one plain name."""
-        return re.sub(r'[\x00-\x1f/\\:*?"<>|]|\.$', lambda found: f"%{ord(found[0]):02X}", self.subject)
+        return re.sub(
+            r'[\x00-\x1f/\\:*?"<>|]|\.$', lambda found: f"%{ord(found[0]):02X}", self.subject
+        )
 
     @property
     def place(self) -> str:
@@ -89,4 +91,6 @@ def cross_validation(cases: list[Case], folds: int, fold: int) -> list[Case]:
     if len(groups) < folds:
         raise InputError(f"data.folds is {folds}, but there are only {len(groups)} patients")
     tested = {case for group in groups[fold::folds] for case in group}
-    return with_validation([replace(case, split="test" if case in tested else "") for case in cases])
+    return with_validation(
+        [replace(case, split="test" if case in tested else "") for case in cases]
+    )

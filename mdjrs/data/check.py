@@ -66,10 +66,18 @@ def require_placed(labels: Scan, image: Scan | None, name: str) -> None:
         return
     if labels.grid.dims != image.grid.dims:
         raise InputError(f"{name} is {labels.grid.dims}D, and its image is {image.grid.dims}D")
-    if labels.grid.shape == image.grid.shape and np.array_equal(labels.grid.affine[:-1, -1], np.zeros(labels.grid.dims)) and np.allclose(labels.grid.spacing_mm, 1):
-        raise InputError(f"{name} is misplaced: it has its image's size but has lost its position; copy the image's header")
+    if (
+        labels.grid.shape == image.grid.shape
+        and np.array_equal(labels.grid.affine[:-1, -1], np.zeros(labels.grid.dims))
+        and np.allclose(labels.grid.spacing_mm, 1)
+    ):
+        raise InputError(
+            f"{name} is misplaced: it has its image's size but has lost its position; copy the image's header"
+        )
     marked = np.column_stack(np.unravel_index(np.flatnonzero(labels.array)[::7], labels.grid.shape))
     voxels = apply_affine(image.grid.inverse @ labels.grid.affine, marked)
     inside = ((voxels > -1) & (voxels < image.grid.shape)).all(1).mean()
     if inside < 0.9:
-        raise InputError(f"{name} is misplaced: {1 - inside:.0%} of what it marks lies outside its image")
+        raise InputError(
+            f"{name} is misplaced: {1 - inside:.0%} of what it marks lies outside its image"
+        )

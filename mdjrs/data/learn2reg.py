@@ -49,7 +49,9 @@ def _number(side: Side) -> str:
     return found[1]
 
 
-def write_submission(folder: Path, case: Case, vectors_mm: np.ndarray, fixed: Grid, moving: Grid) -> None:
+def write_submission(
+    folder: Path, case: Case, vectors_mm: np.ndarray, fixed: Grid, moving: Grid
+) -> None:
     """The moving voxel less the fixed voxel, in nibabel's axis order."""
     index = np.moveaxis(np.indices(fixed.shape, np.float32), 0, -1)
     voxels = apply_affine(moving.inverse, apply_affine(fixed.affine, index) + vectors_mm) - index

@@ -29,11 +29,18 @@ class Manifest:
     cases: list[Case]
     faults: list[str] = field(default_factory=list)
 
-    def pairs(self, split: str | None = None, reverse: bool = False, limit: int | None = None) -> list[Case]:
-        """The pairs to register. With no split, or `all`, every one."""
+    @property
+    def default_split(self) -> str:
+        return "test" if any(case.split == "test" for case in self.cases) else "all"
+
+    def pairs(
+        self, split: str | None = None, reverse: bool = False, limit: int | None = None
+    ) -> list[Case]:
+        """The pairs to register. With no split: the test split if there is one, else all."""
         if self.faults:
             raise InputError("\n  ".join([f"{self.path} has faults:", *self.faults]))
-        cases = [case for case in self.cases if split in (None, "all", case.split)]
+        split = split or self.default_split
+        cases = [case for case in self.cases if split in ("all", case.split)]
         if self.kind == "images":
             cases = [
                 Case(f"{a.subject}_to_{b.subject}", a.moving, b.fixed, a.split)
@@ -42,7 +49,9 @@ class Manifest:
             ]
         if not cases:
             named = ", ".join(sorted({case.split for case in self.cases} - {""})) or "none"
-            raise InputError(f"{self.path} has no pairs in the split '{split}'; its splits are: {named}")
+            raise InputError(
+                f"{self.path} has no pairs in the split '{split}'; its splits are: {named}"
+            )
         if limit and len(cases) > limit:
             cases = random.Random(0).sample(cases, limit)
         return [case.reversed() for case in cases] if reverse else cases
@@ -104,15 +113,23 @@ def _unpaired_cases(root: Path) -> list[Case]:
 
     def scans(folder: Path) -> list[Path]:
         entries = sorted(entry.resolve() for entry in folder.glob("[!.]*"))
-        return [entry for entry in entries if entry.is_dir() or entry.name.lower().endswith(SCAN_ENDINGS)]
+        return [
+            entry
+            for entry in entries
+            if entry.is_dir() or entry.name.lower().endswith(SCAN_ENDINGS)
+        ]
 
     cases = []
     for split in SPLITS:
         a, b = scans(root / f"{split}A"), scans(root / f"{split}B")
         if bool(a) != bool(b) or (split == "train" and not a):
-            raise InputError(f"{root} needs scans in both {split}A and {split}B; or name a manifest file")
+            raise InputError(
+                f"{root} needs scans in both {split}A and {split}B; or name a manifest file"
+            )
         for index in range(max(len(a), len(b))):
-            cases.append(Case(f"{split}{index:04}", Side(a[index % len(a)]), Side(b[index % len(b)]), split))
+            cases.append(
+                Case(f"{split}{index:04}", Side(a[index % len(a)]), Side(b[index % len(b)]), split)
+            )
     return cases
 
 
@@ -125,7 +142,11 @@ def _clashes(cases: list[Case]) -> list[str]:
             by_scan[scan].append(case)
     for first, *others in by_name.values():
         for case in others:
-            leak = f", in two splits ({first.split} and {case.split})" if first.split != case.split else ""
+            leak = (
+                f", in two splits ({first.split} and {case.split})"
+                if first.split != case.split
+                else ""
+            )
             faults.append(f"{case.place}: the subject repeats {first.place}{leak}")
     for scan, (first, *others) in by_scan.items():
         faults += [

@@ -52,7 +52,9 @@ class GeneratedPair:
     field: Tensor  # The true warp, in voxels.
 
 
-def smooth_noise(rng: np.random.Generator, channels: int, nodes: int, shape: tuple[int, ...]) -> Tensor:
+def smooth_noise(
+    rng: np.random.Generator, channels: int, nodes: int, shape: tuple[int, ...]
+) -> Tensor:
     """Noise of deviation about 1 that varies `nodes` times across the longest side."""
     coarse = [max(2, round(nodes * side / max(shape))) for side in shape]
     noise = torch.from_numpy(rng.standard_normal((1, channels, *coarse), np.float32))
@@ -63,7 +65,7 @@ def smooth_noise(rng: np.random.Generator, channels: int, nodes: int, shape: tup
 def phantom(seed: int | tuple[int, ...], shape: tuple[int, ...] = (128, 128)) -> GeneratedPair:
     """One patient. The moving scan is CT in HU and the fixed scan is MR."""
     rng, dims = np.random.default_rng(seed), len(shape)
-    velocity = (0.035 * smooth_noise(rng, dims, 3, shape) + 0.025 * smooth_noise(rng, dims, 6, shape))
+    velocity = 0.035 * smooth_noise(rng, dims, 3, shape) + 0.025 * smooth_noise(rng, dims, 6, shape)
     velocity = velocity + fields.per_axis(rng.uniform(-0.03, 0.03, dims).tolist(), velocity)
     half = fields.per_axis([side / 2 for side in shape], velocity)
     field = fields.integrate(velocity * 1.6 * half)
@@ -76,7 +78,9 @@ def phantom(seed: int | tuple[int, ...], shape: tuple[int, ...] = (128, 128)) ->
     for name, tissue in TISSUES.items():
         centre = np.array(tissue.centre[-dims:]) + rng.uniform(-1, 1, dims) * tissue.wander
         radii = np.array(tissue.radii[-dims:]) * (1 + rng.uniform(-4, 4, dims) * tissue.wander)
-        offsets = (places - fields.per_axis(centre.tolist(), places)) / fields.per_axis(radii.tolist(), places)
+        offsets = (places - fields.per_axis(centre.tolist(), places)) / fields.per_axis(
+            radii.tolist(), places
+        )
         within = offsets.square().sum(1) < 1
         images[0][within[0]] = tissue.hu + rng.normal(0, 6)
         images[1][within[1]] = tissue.mr * rng.uniform(0.9, 1.1)

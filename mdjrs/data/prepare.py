@@ -9,7 +9,7 @@ import torch
 
 from mdjrs.alignment.source import Source
 from mdjrs.config.schema import Data
-from mdjrs.geometry.grid import Grid, homogeneous
+from mdjrs.geometry.grid import Grid
 from mdjrs.geometry.transform import Flow, Transform, points_mm
 from mdjrs.io.files import atomic
 
@@ -20,13 +20,19 @@ IMAGES, VALID, BODY, TRUSTED, MOTION = slice(0, 2), 2, 3, 4, slice(5, None)
 def derive_layout(data: Data, sources: Sequence[Source]) -> Data:
     """Fill in the spacing and size from typical bodies."""
     axes = [source.grid.upright_axes() for source in sources]
-    extents_mm = [np.ptp(s.body_points_mm() @ a, axis=0)[-2:] for s, a in zip(sources, axes, strict=True)]
-    native_mm = np.median([s.grid.spacing_along(a) for s, a in zip(sources, axes, strict=True)], axis=0)
+    extents_mm = [
+        np.ptp(s.body_corners_mm @ a, axis=0)[-2:] for s, a in zip(sources, axes, strict=True)
+    ]
+    native_mm = np.median(
+        [s.grid.spacing_along(a) for s, a in zip(sources, axes, strict=True)], axis=0
+    )
     extent_mm = 1.05 * np.median(extents_mm, axis=0)
     in_plane = round(float(max(extent_mm.max() / data.resolution_px, native_mm[-2:].min())), 3)
     spacing_mm = data.spacing_mm or [2 * in_plane, in_plane, in_plane][-len(native_mm) :]
     rows, columns = (max(32, 8 * int(np.ceil(n / 8 - 0.01))) for n in extent_mm / spacing_mm[-2:])
-    return data.model_copy(update={"spacing_mm": spacing_mm, "size_px": data.size_px or (rows, columns)})
+    return data.model_copy(
+        update={"spacing_mm": spacing_mm, "size_px": data.size_px or (rows, columns)}
+    )
 
 
 def network_source(source: Source, data: Data) -> Source:
@@ -35,23 +41,35 @@ def network_source(source: Source, data: Data) -> Source:
         return source
     mean, deviation = float(source.image.mean()), float(source.image.std())
     return replace(
-        source, image=(source.image - mean) / deviation,
-        offset=source.offset + mean * source.scale, scale=source.scale * deviation,
+        source,
+        image=(source.image - mean) / deviation,
+        offset=source.offset + mean * source.scale,
+        scale=source.scale * deviation,
     )
 
 
 def network_grid(source: Source, data: Data) -> Grid:
     """Upright, around the body, and never smaller in plane than a training slice."""
     assert data.spacing_mm and data.size_px
-    points = source.grid.corners_mm if data.align == "none" else source.body_points_mm()
+    points = source.grid.corners_mm if data.align == "none" else source.body_corners_mm
     body = Grid.covering(points, source.grid.upright_axes(), data.spacing_mm)
-    plane = [max(least, 8 * -(-side // 8)) for least, side in zip(data.size_px, body.shape[-2:], strict=True)]
+    plane = [
+        max(least, 8 * -(-side // 8))
+        for least, side in zip(data.size_px, body.shape[-2:], strict=True)
+    ]
     shape = (*body.shape[:-2], *plane)
     return body.window(np.subtract(body.shape, shape) / 2, shape)
 
 
-def write_prepared(path: Path, moving: Source, fixed: Source, start: Transform, aligned: Transform,
-                   data: Data, trusted: bool) -> None:
+def write_prepared(
+    path: Path,
+    moving: Source,
+    fixed: Source,
+    start: Transform,
+    aligned: Transform,
+    data: Data,
+    trusted: bool,
+) -> None:
     """Store a (slices, channels, rows, columns) array. A pair that is not `trusted` to show the
     same anatomy never supervises the generators."""
     grid = network_grid(fixed, data)

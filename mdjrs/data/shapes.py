@@ -24,10 +24,21 @@ def shapes(seed: int | tuple[int, ...], side_px: int = 64) -> GeneratedPair:
     template = torch.from_numpy(greys[labels] / greys[labels].max()).float()[None, None]
     while True:
         moves = rng.uniform(-1, 1, (1, 2, 5, 5)) * rng.uniform(0.08, 0.2) * side_px
-        field = F.interpolate(torch.from_numpy(moves).float(), shape, mode="bicubic", align_corners=True)
+        field = F.interpolate(
+            torch.from_numpy(moves).float(), shape, mode="bicubic", align_corners=True
+        )
         if fields.jacobian_determinant(field).min() > 0:
             break
-    moved_labels = fields.warp(torch.from_numpy(labels).float()[None, None], field, "nearest").byte()
-    arrays = template[0, 0].numpy(), fields.warp(template, field)[0, 0].numpy(), labels, moved_labels[0, 0].numpy()
-    moving, fixed, moving_labels, fixed_labels = (Scan(array, Grid.regular(shape)) for array in arrays)
+    moved_labels = fields.warp(
+        torch.from_numpy(labels).float()[None, None], field, "nearest"
+    ).byte()
+    arrays = (
+        template[0, 0].numpy(),
+        fields.warp(template, field)[0, 0].numpy(),
+        labels,
+        moved_labels[0, 0].numpy(),
+    )
+    moving, fixed, moving_labels, fixed_labels = (
+        Scan(array, Grid.regular(shape)) for array in arrays
+    )
     return GeneratedPair(moving, fixed, moving_labels, fixed_labels, field)

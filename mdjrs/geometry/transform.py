@@ -58,6 +58,12 @@ class Transform:
     def identity(cls, dims: int) -> Transform:
         return cls(np.eye(dims + 1))
 
+    @classmethod
+    def from_vectors(cls, field: Scan) -> Transform:
+        """From a field as ITK stores it."""
+        vectors = torch.from_numpy(field.array).movedim(-1, 0)[None]
+        return cls(np.eye(field.grid.dims + 1), Flow.from_mm(vectors, field.grid))
+
     def __call__(self, points: Tensor) -> Tensor:
         return fields.map_points(self.matrix, self.flow(points) if self.flow else points)
 
@@ -79,7 +85,9 @@ class Transform:
         wide = grid.window(-margin, tuple((grid.shape + 2 * margin).tolist()))
         padding = np.repeat(margin[::-1], 2).tolist()
         field = torch.nn.functional.pad(self.flow.field, padding, mode="replicate")
-        return Transform(matrix, Flow(fields.invert(field), replace(wide, affine=self.matrix @ wide.affine)))
+        return Transform(
+            matrix, Flow(fields.invert(field), replace(wide, affine=self.matrix @ wide.affine))
+        )
 
     def vectors_mm(self, grid: Grid) -> np.ndarray:
         """The whole transform as ITK stores it: (*shape, dims) displacements in LPS."""
@@ -101,7 +109,9 @@ def jacobian_map(vectors_mm: np.ndarray, grid: Grid) -> np.ndarray:
     return determinant
 
 
-def resample(scan: Scan, grid: Grid, transform: Transform | None = None, labels: bool = False) -> Scan:
+def resample(
+    scan: Scan, grid: Grid, transform: Transform | None = None, labels: bool = False
+) -> Scan:
     """Pull a scan onto a grid. Labels keep their ids; images keep their units."""
     transform = transform or Transform.identity(grid.dims)
     moved = np.empty(grid.shape, scan.array.dtype if labels else np.float32)
@@ -111,7 +121,9 @@ def resample(scan: Scan, grid: Grid, transform: Transform | None = None, labels:
         voxels = fields.map_points(scan.grid.inverse, transform(points_mm(slab)))
         if image is None:
             nearest = (voxels[0] + 0.5).floor().long().numpy()
-            values = scan.array[*(i.clip(0, n - 1) for i, n in zip(nearest, scan.grid.shape, strict=True))]
+            values = scan.array[
+                *(i.clip(0, n - 1) for i, n in zip(nearest, scan.grid.shape, strict=True))
+            ]
         else:
             values = fields.sample(image[None, None], voxels)[0, 0].numpy()
         moved[rows] = np.where(fields.inside(voxels, scan.grid.shape)[0, 0], values, background)

@@ -19,9 +19,12 @@ def read_dicom_folder(folder: Path, choice: int | None, labels: bool) -> Scan:
     series = _find_series(folder)
     if not series:
         raise InputError("the folder holds no DICOM images")
-    if (choice is None and len(series) > 1) or not 1 <= (1 if choice is None else choice) <= len(series):
+    if (choice is None and len(series) > 1) or not 1 <= (1 if choice is None else choice) <= len(
+        series
+    ):
         listing = "".join(
-            f"\n  {folder}#{number}  {_describe(headers)}" for number, headers in enumerate(series, 1)
+            f"\n  {folder}#{number}  {_describe(headers)}"
+            for number, headers in enumerate(series, 1)
         )
         raise InputError(f"the folder holds {len(series)} series. Name one of:{listing}")
     headers = series[(choice or 1) - 1]
@@ -50,7 +53,9 @@ def read_dicom_file(path: Path, labels: bool) -> Scan:
     frames = header.get("PerFrameFunctionalGroupsSequence", [])
     if len(array) > 1 and frames and all("PlanePositionSequence" in frame for frame in frames):
         origins = [frame.PlanePositionSequence[0].ImagePositionPatient for frame in frames]
-        return _stack(array, origins, grid.axes[:, :0:-1].T.ravel(), grid.spacing_mm[1:], path, labels)
+        return _stack(
+            array, origins, grid.axes[:, :0:-1].T.ravel(), grid.spacing_mm[1:], path, labels
+        )
     if header.get("PixelSpacing"):
         spacing_mm = [grid.spacing_mm[0], *_pixel_mm(header)]
         grid.affine[:-1, :-1] = grid.axes * spacing_mm
@@ -62,8 +67,14 @@ def _pixel_mm(header: pydicom.Dataset) -> np.ndarray:
     return np.where(spacing > 0, spacing, 1.0)
 
 
-def _stack(slices: np.ndarray, origins: list, orientation: np.ndarray, pixel_mm: np.ndarray,
-           path: Path, labels: bool) -> Scan:
+def _stack(
+    slices: np.ndarray,
+    origins: list,
+    orientation: np.ndarray,
+    pixel_mm: np.ndarray,
+    path: Path,
+    labels: bool,
+) -> Scan:
     across, down = np.array(orientation, float).reshape(2, 3)
     origins_mm = np.array(origins, float)
     heights = origins_mm @ np.cross(across, down)
@@ -86,11 +97,19 @@ def _find_series(folder: Path) -> list[list[pydicom.FileDataset]]:
                 raise InputError(f"{path.name} is damaged or is not DICOM") from None
             continue
         if "Rows" not in header:
-            if "Image Storage" in getattr(header.file_meta.get("MediaStorageSOPClassUID"), "name", ""):
+            if "Image Storage" in getattr(
+                header.file_meta.get("MediaStorageSOPClassUID"), "name", ""
+            ):
                 raise InputError(f"{path.name} is cut short")
             continue
         plane = tuple(np.round(np.array(header.get("ImageOrientationPatient") or [], float), 2) + 0)
-        key = (header.get("SeriesInstanceUID"), str(header.get("EchoNumbers")), header.Rows, header.Columns, plane)
+        key = (
+            header.get("SeriesInstanceUID"),
+            str(header.get("EchoNumbers")),
+            header.Rows,
+            header.Columns,
+            plane,
+        )
         # A second copy of one image is not a second slice.
         groups[key][header.get("SOPInstanceUID"), str(header.get("ImagePositionPatient"))] = header
     return [list(group.values()) for group in groups.values()]

@@ -36,7 +36,7 @@ def read_scan(source: ImageLike, labels: bool = False) -> Scan:
     """Read a file, a DICOM folder or a SimpleITK image as one 2D or 3D scalar scan."""
     if isinstance(source, Scan):
         return source
-    name = "the image" if isinstance(source, sitk.Image) else str(source)
+    name = name_of(source, "the image")
     with _explained(name):
         if isinstance(source, sitk.Image):
             check_size(source.GetSize())
@@ -49,6 +49,24 @@ def read_scan(source: ImageLike, labels: bool = False) -> Scan:
                 raise InputError("it holds fractions, so it is not a label map")
             array = array.round().astype(np.int32)
         return unshear(_drop_single_slice(Scan(array, scan.grid)), name, labels)
+
+
+def name_of(source: ImageLike, otherwise: str) -> str:
+    return str(source) if isinstance(source, str | Path) else otherwise
+
+
+def describe(scan: Scan) -> dict[str, Any]:
+    """With x first, as ITK lists them."""
+    grid = scan.grid
+    return {
+        "size": list(grid.shape[::-1]),
+        "spacing": grid.spacing_mm[::-1].round(6).tolist(),
+        "min": scan.array.min().item(),
+        "max": scan.array.max().item(),
+        "dtype": scan.array.dtype.name,
+        "origin": grid.affine[:-1, -1].round(6).tolist(),
+        "direction": (grid.axes[:, ::-1].ravel().round(6) + 0).tolist(),
+    }
 
 
 def read_field(path: Path) -> Scan:
@@ -96,7 +114,9 @@ def _explained(name: str) -> Iterator[None]:
     except InputError as error:
         raise InputError(f"cannot use {name}: {error}") from None
     except Exception as error:  # Four libraries each have their own errors for a damaged file.
-        raise InputError(f"cannot read {name}; is it damaged or cut short? {_last_line(error)}") from None
+        raise InputError(
+            f"cannot read {name}; is it damaged or cut short? {_last_line(error)}"
+        ) from None
 
 
 def _last_line(error: Exception) -> str:
@@ -214,6 +234,13 @@ def _drop_single_slice(scan: Scan) -> Scan:
 
 def _for_png(scan: Scan, path: Path) -> np.ndarray:
     array = scan.array.round()
-    if array.ndim != 2 or array.min() < 0 or array.max() > 65535 or (array.max() <= 1 and (array != scan.array).any()):
-        raise InputError(f"cannot write {path}: PNG holds 2D whole numbers up to 65535; use .nii.gz")
+    if (
+        array.ndim != 2
+        or array.min() < 0
+        or array.max() > 65535
+        or (array.max() <= 1 and (array != scan.array).any())
+    ):
+        raise InputError(
+            f"cannot write {path}: PNG holds 2D whole numbers up to 65535; use .nii.gz"
+        )
     return array.astype(np.uint8 if array.max() < 256 else np.uint16)

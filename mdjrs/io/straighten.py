@@ -11,7 +11,9 @@ from mdjrs.io.limits import check_size
 log = logging.getLogger(__name__)
 
 
-def stack(slices: np.ndarray, origins_mm: np.ndarray, steps_mm: np.ndarray, name: str, labels: bool) -> Scan:
+def stack(
+    slices: np.ndarray, origins_mm: np.ndarray, steps_mm: np.ndarray, name: str, labels: bool
+) -> Scan:
     """A volume from sorted slices. `steps_mm` has the row and column steps as columns."""
     along_mm = np.linalg.norm(origins_mm - origins_mm[0], axis=1)
     gaps_mm = np.diff(along_mm)
@@ -20,7 +22,9 @@ def stack(slices: np.ndarray, origins_mm: np.ndarray, steps_mm: np.ndarray, name
         check_size((*slices.shape[1:], count))
         log.warning(
             "%s has uneven slice spacing (%.3g to %.3g mm); resampled to even slices",
-            name, gaps_mm.min(), gaps_mm.max(),
+            name,
+            gaps_mm.min(),
+            gaps_mm.max(),
         )
         at = np.interp(np.linspace(0, along_mm[-1], count), along_mm, np.arange(len(slices)))
         if labels:
@@ -41,16 +45,23 @@ def unshear(scan: Scan, name: str, labels: bool) -> Scan:
         return scan
     log.warning(
         "%s is sheared by %.1f degrees, as by gantry tilt; resampled to its true geometry",
-        name, np.degrees(np.arcsin(min(skew, 1))),
+        name,
+        np.degrees(np.arcsin(min(skew, 1))),
     )
     # Gram-Schmidt from the last axis keeps the slices' own plane.
     axes, upper = np.linalg.qr(grid.affine[:-1, :-1][:, ::-1])
     lengths = np.diag(upper)
-    square = Grid.covering(grid.corners_mm, (axes * np.sign(lengths))[:, ::-1], np.abs(lengths)[::-1])
+    square = Grid.covering(
+        grid.corners_mm, (axes * np.sign(lengths))[:, ::-1], np.abs(lengths)[::-1]
+    )
     check_size(square.shape)
     array = ndimage.affine_transform(
-        scan.array, grid.inverse @ square.affine, output_shape=square.shape,
-        output=None if labels else np.float32, order=0 if labels else 1,
-        mode="grid-constant", cval=0 if labels else float(scan.array.min()),
+        scan.array,
+        grid.inverse @ square.affine,
+        output_shape=square.shape,
+        output=None if labels else np.float32,
+        order=0 if labels else 1,
+        mode="grid-constant",
+        cval=0 if labels else float(scan.array.min()),
     )
     return Scan(array, square)

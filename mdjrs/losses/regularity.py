@@ -65,5 +65,14 @@ def sigma_p(field: Tensor) -> Tensor:
 
 REGULARISERS = {
     loss.__name__: loss
-    for loss in (smooth, anchor, diffusion, total_variation, curvature, cauchy_riemann, sigma_1, sigma_p)
+    for loss in (
+        smooth,
+        anchor,
+        diffusion,
+        total_variation,
+        curvature,
+        cauchy_riemann,
+        sigma_1,
+        sigma_p,
+    )
 }

@@ -34,7 +34,9 @@ def ncc(a: Tensor, b: Tensor, mask: Tensor | None = None) -> Tensor:
 
 
 def _local_moments(a: Tensor, b: Tensor, window: int) -> tuple[Tensor, ...]:
-    mean_a, mean_b, aa, bb, ab = box_mean(torch.cat([a, b, a * a, b * b, a * b], 1), window).chunk(5, 1)
+    mean_a, mean_b, aa, bb, ab = box_mean(torch.cat([a, b, a * a, b * b, a * b], 1), window).chunk(
+        5, 1
+    )
     return mean_a, mean_b, (aa - mean_a**2).relu(), (bb - mean_b**2).relu(), ab - mean_a * mean_b
 
 
@@ -57,7 +59,9 @@ def dissimilarity(a: Tensor, b: Tensor, mask: Tensor | None = None, window: int 
     """One less SSIM (Wang et al. 2004), for intensities that span about 1."""
     mean_a, mean_b, var_a, var_b, covariance = _local_moments(a, b, window)
     brightness = (2 * mean_a * mean_b + 1e-4) / (mean_a**2 + mean_b**2 + 1e-4)
-    return masked_mean(1 - brightness * (2 * covariance + 9e-4) / (var_a + var_b + 9e-4), mask).mean()
+    return masked_mean(
+        1 - brightness * (2 * covariance + 9e-4) / (var_a + var_b + 9e-4), mask
+    ).mean()
 
 
 def mind(a: Tensor, b: Tensor, mask: Tensor | None = None) -> Tensor:

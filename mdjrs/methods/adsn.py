@@ -21,7 +21,9 @@ class Adsn(CycleGanMethod):
         with torch.no_grad():  # It starts as the mean of the two fields.
             fusion.weight.copy_(torch.eye(dims).repeat(1, 2).view_as(fusion.weight) / 2)
         fusion.bias = None
-        self.registrar = nn.ModuleDict({"synthetic": self.new_voxelmorph(), "raw": self.new_voxelmorph(), "fusion": fusion})
+        self.registrar = nn.ModuleDict(
+            {"synthetic": self.new_voxelmorph(), "raw": self.new_voxelmorph(), "fusion": fusion}
+        )
 
     def field(self, x: Tensor, y: Tensor) -> Tensor:
         return self._fused(x, self.translate(x, X), y)
@@ -32,18 +34,27 @@ class Adsn(CycleGanMethod):
 
     def stages(self) -> list[Stage]:
         return [
-            Stage("synthesis", 0.5, (Phase((self.generators,), self.generator_terms), self.discriminator_phase())),
+            Stage(
+                "synthesis",
+                0.5,
+                (Phase((self.generators,), self.generator_terms), self.discriminator_phase()),
+            ),
             Stage("register", 0.5, (Phase((self.registrar,), self.registrar_terms),)),
         ]
 
     def generator_terms(self, step: Step) -> Terms:
         batch = step.slices()
         terms, fakes, _ = self.cyclegan_terms(step, batch)
-        return terms | {"structure": (10, mind(fakes.flatten(0, 1), batch.images.flip(0).flatten(0, 1)))}
+        return terms | {
+            "structure": (10, mind(fakes.flatten(0, 1), batch.images.flip(0).flatten(0, 1)))
+        }
 
     def registrar_terms(self, step: Step) -> Terms:
         batch = step.misaligned_batch()
         x, y = batch.partners[X], batch.images[Y]
         synthetic = self.translate(x, X)
         field = self._fused(x, synthetic, y)
-        return {"ssim": (1, dissimilarity(warp(synthetic, field), y, batch.valid)), "smooth": (1, smooth(field))}
+        return {
+            "ssim": (1, dissimilarity(warp(synthetic, field), y, batch.valid)),
+            "smooth": (1, smooth(field)),
+        }

@@ -85,11 +85,15 @@ class Method(nn.Module):
 
     def new_generator(self, inputs: int = 1, outputs: int = 1) -> Generator:
         size = self.config.generator
-        return Generator(size.width, size.blocks, size.norm == "instance", size.skips, inputs, outputs)
+        return Generator(
+            size.width, size.blocks, size.norm == "instance", size.skips, inputs, outputs
+        )
 
     def new_discriminator(self, inputs: int = 1) -> PatchDiscriminator:
         size = self.config.discriminator
-        return PatchDiscriminator(size.width, size.layers, inputs, self.config.generator.norm == "instance")
+        return PatchDiscriminator(
+            size.width, size.layers, inputs, self.config.generator.norm == "instance"
+        )
 
     def new_registrar(self) -> Registrar:
         return Registrar(**self.config.registrar.model_dump(exclude={"cascade"}))
@@ -97,4 +101,6 @@ class Method(nn.Module):
     def new_voxelmorph(self, channels: int = 1) -> Registrar:
         """The plain registrar that the compared methods use."""
         sizes = self.config.registrar.model_dump(include={"dims", "width", "stride"})
-        return Registrar(**sizes, multiscale=False, diffeomorphic=False, correlation=False, channels=channels)
+        return Registrar(
+            **sizes, multiscale=False, diffeomorphic=False, correlation=False, channels=channels
+        )

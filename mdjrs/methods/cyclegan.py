@@ -40,7 +40,10 @@ class CycleGanMethod(Method):
             "cycle": (weights.cycle, 2 * l1(cycled, batch.images)),
         }
         if weights.identity:
-            terms["identity"] = (weights.identity, 2 * l1(self.repaint(batch.images.flip(0)), batch.images))
+            terms["identity"] = (
+                weights.identity,
+                2 * l1(self.repaint(batch.images.flip(0)), batch.images),
+            )
         return terms, fakes, cycled
 
     def discriminator_phase(self) -> Phase:
@@ -50,7 +53,9 @@ class CycleGanMethod(Method):
         terms: Terms = {}
         for domain, name in enumerate("xy"):
             real, fake = (as_slices(step.shared[key][domain]) for key in ("reals", "fakes"))
-            scores = self.discriminators[domain](torch.cat([real, self._from_pool(step, name, fake)]))
+            scores = self.discriminators[domain](
+                torch.cat([real, self._from_pool(step, name, fake)])
+            )
             terms[f"discriminator_{name}"] = (1, least_squares_critic(*scores.chunk(2)))
         return terms
 

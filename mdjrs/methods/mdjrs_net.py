@@ -24,7 +24,9 @@ class MdjrsNet(CycleGanMethod):
         super().__init__(config)
         assert config.registrar.dims
         self.registrar = self.new_registrar()
-        self.field_discriminator = FieldDiscriminator(config.registrar.dims, config.discriminator.width)
+        self.field_discriminator = FieldDiscriminator(
+            config.registrar.dims, config.discriminator.width
+        )
 
     def field(self, x: Tensor, y: Tensor) -> Tensor:
         return self.registrar(self.translate(x, X), y)
@@ -36,9 +38,15 @@ class MdjrsNet(CycleGanMethod):
         shares, weights = self.config.train.shares, self.config.loss
         critics = (self.discriminators, self.field_discriminator)[: 2 if weights.dadv else 1]
         pretrain = (Phase((self.registrar,), self.real_pair_terms),)
-        warmup = (Phase((self.generators,), partial(self.generator_terms, feedback=False)), self.discriminator_phase())
+        warmup = (
+            Phase((self.generators,), partial(self.generator_terms, feedback=False)),
+            self.discriminator_phase(),
+        )
         joint = (
-            Phase((self.generators,), partial(self.generator_terms, feedback=bool(weights.dadv or weights.dc))),
+            Phase(
+                (self.generators,),
+                partial(self.generator_terms, feedback=bool(weights.dadv or weights.dc)),
+            ),
             Phase(critics, self.critic_terms),
             Phase((self.registrar,), self.gated_terms),
         )
@@ -63,7 +71,15 @@ class MdjrsNet(CycleGanMethod):
         """Both domains as one batch, so that one registrar serves both directions."""
         valid, body = torch.cat([batch.valid] * 2), torch.cat([batch.body] * 2)
         known = None if batch.field is None else torch.cat([batch.field] * 2)
-        return registration_terms(self, self.registrar, moving.flatten(0, 1), batch.images.flatten(0, 1), valid, known, body)
+        return registration_terms(
+            self,
+            self.registrar,
+            moving.flatten(0, 1),
+            batch.images.flatten(0, 1),
+            valid,
+            known,
+            body,
+        )
 
     def generator_terms(self, step: Step, feedback: bool) -> Terms:
         """L_syn (Eq. 6), and the two terms that hold the generators to the anatomy."""
@@ -77,7 +93,9 @@ class MdjrsNet(CycleGanMethod):
             terms["structure"] = (weights.structure, 2 * mind(painted, sources))
         if feedback:
             twins = cycled if self.config.feedback.synthetic == "cycle" else fakes
-            terms |= self.feedback_terms(step, *(t.flatten(0, 1) for t in (batch.partners, batch.images, twins)))
+            terms |= self.feedback_terms(
+                step, *(t.flatten(0, 1) for t in (batch.partners, batch.images, twins))
+            )
         return terms
 
     def feedback_batch(self, step: Step) -> Batch:

@@ -21,7 +21,10 @@ class Nemar(Method):
         return self.registrar(x, y)
 
     def stages(self) -> list[Stage]:
-        phases = Phase((self.registrar, self.generator), self.terms), Phase((self.discriminator,), self.critic_terms)
+        phases = (
+            Phase((self.registrar, self.generator), self.terms),
+            Phase((self.discriminator,), self.critic_terms),
+        )
         return [Stage("joint", 1, phases)]
 
     def terms(self, step: Step) -> Terms:
@@ -45,5 +48,8 @@ class Nemar(Method):
 
 def _edge_weighted_smoothness(field: Tensor, image: Tensor) -> Tensor:
     """The field may change more freely across the image's edges."""
-    costs = [(field.diff(dim=a).square() * (-image.diff(dim=a).abs()).exp()).mean() for a in range(2, field.ndim)]
+    costs = [
+        (field.diff(dim=a).square() * (-image.diff(dim=a).abs()).exp()).mean()
+        for a in range(2, field.ndim)
+    ]
     return torch.stack(costs).mean()

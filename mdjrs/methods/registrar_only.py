@@ -20,4 +20,12 @@ class RegistrarOnly(Method):
 
     def terms(self, step: Step) -> Terms:
         batch = step.misaligned_batch()
-        return registration_terms(self, self.registrar, batch.partners[X], batch.images[Y], batch.valid, batch.field, batch.body)
+        return registration_terms(
+            self,
+            self.registrar,
+            batch.partners[X],
+            batch.images[Y],
+            batch.valid,
+            batch.field,
+            batch.body,
+        )

@@ -13,19 +13,38 @@ from mdjrs.networks.registrar import Registrar
 AUTO_RAISE, AUTO_LOWER, AUTO_RANGE = 1.02, 0.998, (1e-3, 1e3)
 
 
-def registration_terms(method: Method, registrar: Registrar, moving: Tensor, fixed: Tensor, valid: Tensor,
-                       known: Tensor | None = None, body: Tensor | None = None) -> Terms:
+def registration_terms(
+    method: Method,
+    registrar: Registrar,
+    moving: Tensor,
+    fixed: Tensor,
+    valid: Tensor,
+    known: Tensor | None = None,
+    body: Tensor | None = None,
+) -> Terms:
     """`known` is the true field, where there is one, and counts inside `body`."""
     weights = method.config.loss
     scales = registrar.scales(moving, fixed)
     totals: dict[str, Tensor] = {}
     for field in scales if method.config.registrar.cascade else scales[-1:]:
         shape = field.shape[2:]
-        moved, target, mask = fields.warp(resize(moving, shape), field), resize(fixed, shape), resize(valid, shape)
-        losses = {name: loss(moved, target, mask) for name, loss in SIMILARITIES.items() if getattr(weights, name)}
-        losses |= {name: loss(field) for name, loss in REGULARISERS.items() if getattr(weights, name)}
+        moved, target, mask = (
+            fields.warp(resize(moving, shape), field),
+            resize(fixed, shape),
+            resize(valid, shape),
+        )
+        losses = {
+            name: loss(moved, target, mask)
+            for name, loss in SIMILARITIES.items()
+            if getattr(weights, name)
+        }
+        losses |= {
+            name: loss(field) for name, loss in REGULARISERS.items() if getattr(weights, name)
+        }
         if known is not None and body is not None and weights.known_field:
-            losses["known_field"] = l1(field, fields.resize_field(known, shape), mask * resize(body, shape))
+            losses["known_field"] = l1(
+                field, fields.resize_field(known, shape), mask * resize(body, shape)
+            )
         totals = {name: totals.get(name, 0) + loss for name, loss in losses.items()}
     terms: Terms = {name: (getattr(weights, name), total) for name, total in totals.items()}
     if weights.auto_sigma_p:
@@ -37,6 +56,8 @@ def registration_terms(method: Method, registrar: Registrar, moving: Tensor, fix
 def _steer(memory: dict[str, Tensor], field: Tensor) -> Tensor:
     """The automatic β, as a factor. It settles where about one batch in ten has a fold."""
     folded = (fields.jacobian_determinant(field) <= 0).any()
-    factor = memory.get("sigma_p_factor", field.new_ones(())) * torch.where(folded, AUTO_RAISE, AUTO_LOWER)
+    factor = memory.get("sigma_p_factor", field.new_ones(())) * torch.where(
+        folded, AUTO_RAISE, AUTO_LOWER
+    )
     memory["sigma_p_factor"] = factor.clamp(*AUTO_RANGE)
     return memory["sigma_p_factor"]

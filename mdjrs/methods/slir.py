@@ -20,7 +20,11 @@ class Slir(CycleGanMethod):
 
     def stages(self) -> list[Stage]:
         return [
-            Stage("synthesis", 0.6, (Phase((self.generators,), self.generator_terms), self.discriminator_phase())),
+            Stage(
+                "synthesis",
+                0.6,
+                (Phase((self.generators,), self.generator_terms), self.discriminator_phase()),
+            ),
             Stage("register", 0.4, (Phase((self.registrar,), self.registrar_terms),)),
         ]
 
@@ -34,4 +38,7 @@ class Slir(CycleGanMethod):
         batch = step.misaligned_batch()
         synthetic, y = self.translate(batch.partners[X], X), batch.images[Y]
         field = self.registrar(synthetic, y)
-        return {"local_ncc": (1, local_ncc(warp(synthetic, field), y, batch.valid)), "smooth": (1, smooth(field))}
+        return {
+            "local_ncc": (1, local_ncc(warp(synthetic, field), y, batch.valid)),
+            "smooth": (1, smooth(field)),
+        }

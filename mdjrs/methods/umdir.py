@@ -7,10 +7,10 @@ from mdjrs.config import Config
 from mdjrs.geometry.fields import warp
 from mdjrs.losses.adversarial import least_squares_critic, least_squares_forger
 from mdjrs.losses.regularity import smooth
-from mdjrs.losses.similarity import l1, ncc
+from mdjrs.losses.similarity import l1
 from mdjrs.methods.base import Method, Phase, Stage, Step, Terms, X, Y
 from mdjrs.networks.generator import Generator
-from mdjrs.networks.layers import block, conv, slicewise
+from mdjrs.networks.layers import block, conv
 
 SHAPE_CHANNELS, APPEARANCE_CHANNELS = 4, 4
 
@@ -22,8 +22,10 @@ class Codec(nn.Module):
         super().__init__()
         self.shape = Generator(width, blocks, outputs=SHAPE_CHANNELS)
         self.appearance = nn.Sequential(
-            block(2, 1, width, stride=2), block(2, width, width, stride=2),
-            nn.AdaptiveAvgPool2d(1), conv(2, width, APPEARANCE_CHANNELS, 1),
+            block(2, 1, width, stride=2),
+            block(2, width, width, stride=2),
+            nn.AdaptiveAvgPool2d(1),
+            conv(2, width, APPEARANCE_CHANNELS, 1),
         )
         self.decoder = Generator(width, blocks, inputs=SHAPE_CHANNELS + APPEARANCE_CHANNELS)
 
@@ -49,8 +51,14 @@ class Umdir(Method):
         return self.registrar(*self._shapes(x, y))
 
     def stages(self) -> list[Stage]:
-        disentangle = Phase((self.codecs,), self.codec_terms), Phase((self.discriminators,), self.critic_terms)
-        return [Stage("synthesis", 0.6, disentangle), Stage("register", 0.4, (Phase((self.registrar,), self.registrar_terms),))]
+        disentangle = (
+            Phase((self.codecs,), self.codec_terms),
+            Phase((self.discriminators,), self.critic_terms),
+        )
+        return [
+            Stage("synthesis", 0.6, disentangle),
+            Stage("register", 0.4, (Phase((self.registrar,), self.registrar_terms),)),
+        ]
 
     def codec_terms(self, step: Step) -> Terms:
         images = step.slices().images
@@ -60,22 +68,35 @@ class Umdir(Method):
             drawn = step.rng.standard_normal((len(images[own]), APPEARANCE_CHANNELS, 1, 1))
             appearance = torch.from_numpy(drawn).to(images)
             fakes.append(codec.decode(shapes[other], appearance))
-            losses.append([
-                l1(codec.decode(shapes[own], codec.appearance(images[own])), images[own]),
-                l1(nn.functional.instance_norm(codec.shape(fakes[own])), shapes[other]),
-                l1(codec.appearance(fakes[own]), appearance),
-                least_squares_forger(self.discriminators[own](fakes[own])),
-            ])
+            losses.append(
+                [
+                    l1(codec.decode(shapes[own], codec.appearance(images[own])), images[own]),
+                    l1(nn.functional.instance_norm(codec.shape(fakes[own])), shapes[other]),
+                    l1(codec.appearance(fakes[own]), appearance),
+                    least_squares_forger(self.discriminators[own](fakes[own])),
+                ]
+            )
         step.shared |= {"reals": images, "fakes": torch.stack(fakes).detach()}
         weights = {"reconstruction": 10, "shape_code": 1, "appearance_code": 0.1, "adversarial": 1}
-        return {name: (weight, a + b) for (name, weight), a, b in zip(weights.items(), *losses, strict=True)}
+        return {
+            name: (weight, a + b)
+            for (name, weight), a, b in zip(weights.items(), *losses, strict=True)
+        }
 
     def critic_terms(self, step: Step) -> Terms:
-        judged = zip("xy", self.discriminators, step.shared["reals"], step.shared["fakes"], strict=True)
-        return {f"discriminator_{name}": (1, least_squares_critic(judge(real), judge(fake))) for name, judge, real, fake in judged}
+        judged = zip(
+            "xy", self.discriminators, step.shared["reals"], step.shared["fakes"], strict=True
+        )
+        return {
+            f"discriminator_{name}": (1, least_squares_critic(judge(real), judge(fake)))
+            for name, judge, real, fake in judged
+        }
 
     def registrar_terms(self, step: Step) -> Terms:
         batch = step.misaligned_batch()
         moving, fixed = self._shapes(batch.partners[X], batch.images[Y])
         field = self.registrar(moving, fixed)
-        return {"shape": (1, l1(warp(moving, field), fixed, batch.valid)), "smooth": (0.5, smooth(field))}
+        return {
+            "shape": (1, l1(warp(moving, field), fixed, batch.valid)),
+            "smooth": (0.5, smooth(field)),
+        }

@@ -27,7 +27,9 @@ def frechet_distance(a: Tensor, b: Tensor) -> float:
     a, b = a.double(), b.double()
     gap = (a.mean(0) - b.mean(0)).square().sum()
     a, b = ((x - x.mean(0)) / (len(x) - 1) ** 0.5 for x in (a, b))
-    return float(gap + a.square().sum() + b.square().sum() - 2 * torch.linalg.svdvals(a @ b.T).sum())
+    return float(
+        gap + a.square().sum() + b.square().sum() - 2 * torch.linalg.svdvals(a @ b.T).sum()
+    )
 
 
 class InceptionFeatures(nn.Module):
@@ -63,8 +65,14 @@ def _load(weights: str) -> nn.Module:
         if file.suffix in (".safetensors", ".pth", ".pt"):
             raise FileNotFoundError("there is no such file")
         cached = try_to_load_from_cache(weights, "model.safetensors")
-        file = Path(cached if isinstance(cached, str) else hf_hub_download(weights, "model.safetensors"))
-    state = load_file(file) if file.suffix == ".safetensors" else torch.load(file, "cpu", weights_only=True)
+        file = Path(
+            cached if isinstance(cached, str) else hf_hub_download(weights, "model.safetensors")
+        )
+    state = (
+        load_file(file)
+        if file.suffix == ".safetensors"
+        else torch.load(file, "cpu", weights_only=True)
+    )
     with torch.device("meta"):
         network = inception_v3(aux_logits=False, init_weights=False)
     network.fc = nn.Identity()

@@ -29,7 +29,9 @@ def slice_dice(moved: np.ndarray, fixed: np.ndarray) -> float:
     return 100 * float(compute_dice(a[shown, None], b[shown, None], ignore_empty=False).mean())
 
 
-def surface_distances_mm(moved: np.ndarray, fixed: np.ndarray, spacing_mm: Sequence[float]) -> tuple[float, float]:
+def surface_distances_mm(
+    moved: np.ndarray, fixed: np.ndarray, spacing_mm: Sequence[float]
+) -> tuple[float, float]:
     """The average symmetric distance and the 95% Hausdorff distance. Infinite for a lost organ."""
     if not moved.any() or not fixed.any():
         return math.inf, math.inf

@@ -42,8 +42,13 @@ class Correlation(nn.Module):
 
 def _windows(padded: Tensor, fixed: Tensor) -> list[Tensor]:
     sides = fixed.shape[2:]
-    starts = itertools.product(*(range(big - n + 1) for big, n in zip(padded.shape[2:], sides, strict=True)))
-    return [padded[..., *(slice(s, s + n) for s, n in zip(start, sides, strict=True))] for start in starts]
+    starts = itertools.product(
+        *(range(big - n + 1) for big, n in zip(padded.shape[2:], sides, strict=True))
+    )
+    return [
+        padded[..., *(slice(s, s + n) for s, n in zip(start, sides, strict=True))]
+        for start in starts
+    ]
 
 
 class _ShiftedDistances(torch.autograd.Function):

@@ -8,11 +8,15 @@ from mdjrs.networks.layers import ConvNet, Residual, as_slices, block, conv
 class PatchDiscriminator(ConvNet):
     """A PatchGAN on slices. With three layers it sees 70 by 70 pixels."""
 
-    def __init__(self, width: int = 16, layers: int = 3, inputs: int = 1, norm: bool = False) -> None:
+    def __init__(
+        self, width: int = 16, layers: int = 3, inputs: int = 1, norm: bool = False
+    ) -> None:
         super().__init__()
         widths = [inputs] + [width * 2**level for level in range(layers + 1)]
         blocks = [
-            block(2, widths[i], widths[i + 1], 4, stride=2 if i < layers else 1, norm=norm and i > 0)
+            block(
+                2, widths[i], widths[i + 1], 4, stride=2 if i < layers else 1, norm=norm and i > 0
+            )
             for i in range(layers + 1)
         ]
         self.body = nn.Sequential(*blocks, conv(2, widths[-1], 1, 4))

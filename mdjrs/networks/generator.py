@@ -9,12 +9,21 @@ from mdjrs.networks.layers import ConvNet, Residual, block, conv, slicewise
 class Generator(ConvNet):
     """Repaints each slice. The output is linear: a tanh would clip the data's range."""
 
-    def __init__(self, width: int = 16, blocks: int = 4, norm: bool = False, skips: bool = True,
-                 inputs: int = 1, outputs: int = 1) -> None:
+    def __init__(
+        self,
+        width: int = 16,
+        blocks: int = 4,
+        norm: bool = False,
+        skips: bool = True,
+        inputs: int = 1,
+        outputs: int = 1,
+    ) -> None:
         super().__init__()
         self.skips = skips
         self.stem = block(2, inputs, width, 7, norm=norm)
-        self.down = nn.ModuleList(block(2, width * k, width * k * 2, stride=2, norm=norm) for k in (1, 2))
+        self.down = nn.ModuleList(
+            block(2, width * k, width * k * 2, stride=2, norm=norm) for k in (1, 2)
+        )
         self.core = nn.Sequential(*(Residual(2, width * 4, norm) for _ in range(blocks)))
         self.up = nn.ModuleList(block(2, width * k * 2, width * k, norm=norm) for k in (2, 1))
         self.head = conv(2, width, outputs)

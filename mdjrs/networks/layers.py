@@ -16,7 +16,9 @@ class ConvNet(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         reduced = self.precision != torch.float32
-        with torch.autocast(inputs.device.type, self.precision if reduced else None, enabled=reduced):
+        with torch.autocast(
+            inputs.device.type, self.precision if reduced else None, enabled=reduced
+        ):
             return self.compute(inputs).float().contiguous()
 
     def compute(self, inputs: Tensor) -> Tensor:
@@ -29,12 +31,16 @@ def set_precision(module: nn.Module, precision: torch.dtype) -> None:
             part.precision = precision
 
 
-def conv(dims: int, inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Conv2d | nn.Conv3d:
+def conv(
+    dims: int, inputs: int, outputs: int, kernel: int = 3, stride: int = 1
+) -> nn.Conv2d | nn.Conv3d:
     kind = nn.Conv2d if dims == 2 else nn.Conv3d
     return kind(inputs, outputs, kernel, stride, padding=(kernel - 1) // 2)
 
 
-def block(dims: int, inputs: int, outputs: int, kernel: int = 3, stride: int = 1, norm: bool = False) -> nn.Sequential:
+def block(
+    dims: int, inputs: int, outputs: int, kernel: int = 3, stride: int = 1, norm: bool = False
+) -> nn.Sequential:
     """Convolution, instance norm if wanted, and a leaky ReLU."""
     layer = conv(dims, inputs, outputs, kernel, stride)
     nn.init.kaiming_uniform_(layer.weight, 0.2)
@@ -46,7 +52,9 @@ class Residual(nn.Module):
     def __init__(self, dims: int, width: int, norm: bool = False) -> None:
         super().__init__()
         normalise = [nn.GroupNorm(width, width, affine=False)] if norm else []
-        self.body = nn.Sequential(block(dims, width, width, norm=norm), conv(dims, width, width), *normalise)
+        self.body = nn.Sequential(
+            block(dims, width, width, norm=norm), conv(dims, width, width), *normalise
+        )
 
     def forward(self, features: Tensor) -> Tensor:
         return features + self.body(features)

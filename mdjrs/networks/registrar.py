@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from mdjrs.geometry import fields
-from mdjrs.geometry.filters import blur, shrink
+from mdjrs.geometry.filters import shrink
 from mdjrs.networks.correlation import Correlation
 from mdjrs.networks.unets import PoolingUNet, VoxelMorphUNet
 
@@ -16,8 +16,16 @@ BACKBONES = {"voxelmorph": VoxelMorphUNet, "unet": PoolingUNet}
 class Level(nn.Module):
     """One network, from a pair of images to the field between them."""
 
-    def __init__(self, backbone: str, dims: int, channels: int, width: int, stride: int,
-                 squarings: int, radius: int) -> None:
+    def __init__(
+        self,
+        backbone: str,
+        dims: int,
+        channels: int,
+        width: int,
+        stride: int,
+        squarings: int,
+        radius: int,
+    ) -> None:
         super().__init__()
         self.stride, self.squarings = stride, squarings
         self.correlation = Correlation(dims, radius) if radius else None
@@ -37,14 +45,25 @@ class Level(nn.Module):
 class Registrar(nn.Module):
     """g0 aligns the pair at half resolution, and g1 aligns what is left at full resolution."""
 
-    def __init__(self, dims: int = 2, width: int = 16, multiscale: bool = True, diffeomorphic: bool = True,
-                 squarings: int = 7, stride: int = 2, correlation: bool = True,
-                 backbone: str = "voxelmorph", channels: int = 1) -> None:
+    def __init__(
+        self,
+        dims: int = 2,
+        width: int = 16,
+        multiscale: bool = True,
+        diffeomorphic: bool = True,
+        squarings: int = 7,
+        stride: int = 2,
+        correlation: bool = True,
+        backbone: str = "voxelmorph",
+        channels: int = 1,
+    ) -> None:
         super().__init__()
 
         def level(width: int, radius: int) -> Level:
             steps = squarings if diffeomorphic else 0
-            return Level(backbone, dims, channels, width, stride, steps, radius if correlation else 0)
+            return Level(
+                backbone, dims, channels, width, stride, steps, radius if correlation else 0
+            )
 
         # Parameters go with the square of the width, so this gives g0 half as many.
         self.coarse = level(round(width / math.sqrt(2)), radius=2) if multiscale else None

@@ -3,11 +3,12 @@
 import itertools
 import re
 import zipfile
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import FileLock, Timeout
 
 from mdjrs.errors import InputError
 from mdjrs.inference.model import MODEL_FILE
@@ -51,6 +52,10 @@ class RunFolder:
         return self.path / "checkpoint.pt"
 
     @property
+    def picture(self) -> Path:
+        return self.path / "example.png"
+
+    @property
     def prepared(self) -> Path:
         return self.path / ".prepared"
 
@@ -59,14 +64,26 @@ class RunFolder:
         return self.path / "generated"
 
     def require_unused(self) -> None:
-        names = self.config, self.metrics, self.summary, self.model, self.checkpoint, self.path / "report.html", self.path / "cases.csv"
+        names = (
+            self.config,
+            self.metrics,
+            self.summary,
+            self.model,
+            self.checkpoint,
+            self.path / "report.html",
+            self.path / "cases.csv",
+        )
         if self.summary.exists():
-            raise InputError(f"{self.path} holds a finished run; choose another --run-dir, or delete it")
+            raise InputError(
+                f"{self.path} holds a finished run; choose another --run-dir, or delete it"
+            )
         if found := [path.name for path in names if path.exists()]:
-            raise InputError(f"{self.path} already holds {found[0]}; pass --resume to continue it, or choose another --run-dir")
+            raise InputError(
+                f"{self.path} already holds {found[0]}; pass --resume to continue it, or choose another --run-dir"
+            )
 
-    def lock(self) -> BaseFileLock:
-        """Held until released or until the process ends, however it ends."""
+    def claim(self, held: ExitStack) -> None:
+        """Lock the folder until `held` closes or until the process ends, however it ends."""
         if self.path.is_file():
             raise InputError(f"{self.path} is a file, and --run-dir needs a folder")
         self.path.mkdir(parents=True, exist_ok=True)
@@ -75,7 +92,7 @@ class RunFolder:
             lock.acquire(timeout=0)
         except Timeout:
             raise InputError(f"another run is using {self.path}") from None
-        return lock
+        held.callback(lock.release)
 
     def save_checkpoint(self, state: dict) -> None:
         with atomic(self.checkpoint, durable=True) as scratch, scratch.open("wb") as file:
@@ -95,7 +112,11 @@ class RunFolder:
             version = state["format_version"]
         except Exception as error:  # A damaged archive fails in many ways.
             cause = re.split(r"[.\n]", str(error))[0]
-            raise InputError(f"{self.checkpoint} is damaged ({cause}); nothing was changed") from None
+            raise InputError(
+                f"{self.checkpoint} is damaged ({cause}); nothing was changed"
+            ) from None
         if version != FORMAT_VERSION:
-            raise InputError(f"{self.checkpoint} has format version {version}; upgrade mdjrs to open it")
+            raise InputError(
+                f"{self.checkpoint} has format version {version}; upgrade mdjrs to open it"
+            )
         return state

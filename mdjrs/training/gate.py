@@ -40,8 +40,20 @@ class _Reference:
 class Gate:
     """Judges G and F on fixed slices, and goes by the worse of the two."""
 
-    def __init__(self, method: Method, inception: InceptionFeatures, sampler: Sampler, ranks: Ranks, precision: torch.dtype) -> None:
-        self.method, self.inception, self.ranks, self.precision = method, inception, ranks, precision
+    def __init__(
+        self,
+        method: Method,
+        inception: InceptionFeatures,
+        sampler: Sampler,
+        ranks: Ranks,
+        precision: torch.dtype,
+    ) -> None:
+        self.method, self.inception, self.ranks, self.precision = (
+            method,
+            inception,
+            ranks,
+            precision,
+        )
         self.settings = method.config.gate
         self.sampler = replace(sampler, augment=Augment(rotation_deg=0, zoom=0, gamma=0))
         self._references: dict[int, _Reference] = {}
@@ -56,7 +68,9 @@ class Gate:
             self._references[target] = self._reference(target)
         reference = self._references[target]
         synthetic = self.method.translate(reference.sources, 1 - target)
-        fid = frechet_distance(self._features(synthetic.nan_to_num(), reference.white), reference.features)
+        fid = frechet_distance(
+            self._features(synthetic.nan_to_num(), reference.white), reference.features
+        )
         real, untranslated = reference.real_fid, reference.untranslated_fid
         adaptive = max(real + self.settings.tolerance * (untranslated - real), LEAST_MARGIN * real)
         threshold = self.settings.threshold if self.settings.mode == "fixed" else adaptive
@@ -68,9 +82,14 @@ class Gate:
         low, high = np.percentile(second[target].cpu().numpy(), (1, 99.5))
         white = float(low), float(high) + 1e-6
         features = self._features(second[target], white)
-        real, untranslated = (frechet_distance(self._features(first[d], white), features) for d in (target, 1 - target))
+        real, untranslated = (
+            frechet_distance(self._features(first[d], white), features)
+            for d in (target, 1 - target)
+        )
         return _Reference(first[1 - target], features, white, real, untranslated)
 
     def _features(self, slices: Tensor, white: tuple[float, float]) -> Tensor:
-        with torch.autocast(slices.device.type, enabled=self.precision == torch.bfloat16, dtype=torch.bfloat16):
+        with torch.autocast(
+            slices.device.type, enabled=self.precision == torch.bfloat16, dtype=torch.bfloat16
+        ):
             return self.inception((slices - white[0]) / (white[1] - white[0]))

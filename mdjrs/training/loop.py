@@ -33,8 +33,21 @@ REALIGN_SHARE = 0.15
 class Trainer:
     """Every branch here depends only on values that all ranks agree on."""
 
-    def __init__(self, model: Model, corpus: Corpus, folder: RunFolder, ranks: Ranks, inception: InceptionFeatures | None) -> None:
-        self.model, self.corpus, self.folder, self.ranks, self.inception = model, corpus, folder, ranks, inception
+    def __init__(
+        self,
+        model: Model,
+        corpus: Corpus,
+        folder: RunFolder,
+        ranks: Ranks,
+        inception: InceptionFeatures | None,
+    ) -> None:
+        self.model, self.corpus, self.folder, self.ranks, self.inception = (
+            model,
+            corpus,
+            folder,
+            ranks,
+            inception,
+        )
         self.method, self.config = model.method, model.config
         self.precision = fastest_precision(self.config.train.precision, ranks.device)
         set_precision(self.method, self.precision)
@@ -43,15 +56,18 @@ class Trainer:
         self.stages = [stage for stage in self.method.stages() if stage.share]
         self.progress = Progress(run_id=uuid.uuid4().hex[:12])
         self.unlogged: list[dict[str, Tensor]] = []
-        self.saved_at_seconds, logged_bytes = 0.0, 0
+        self.saved_at_seconds, self.logged_bytes = 0.0, 0
         if state := folder.load_checkpoint():
             self._restore(state)
-            logged_bytes = state["logged_bytes"]
         self.tracker: Tracker | None = None
-        ranks.lead(lambda: self._start_tracking(logged_bytes))
 
-    def _start_tracking(self, logged_bytes: int) -> None:
-        self.tracker = Tracker(self.folder, self.config, self.progress.run_id, logged_bytes)
+    def start_tracking(self) -> None:
+        def start() -> None:
+            self.tracker = Tracker(
+                self.folder, self.config, self.progress.run_id, self.logged_bytes
+            )
+
+        self.ranks.lead(start)
 
     def run(self, told_to_stop: Callable[[], bool]) -> None:
         progress = self.progress
@@ -65,12 +81,22 @@ class Trainer:
 
     def _load_pairs(self, stage: Stage) -> None:
         progress, data, minutes = self.progress, self.config.data, self.config.train.minutes
-        if stage.realigns and data.realign and data.align == "refinement" and progress.stage and not progress.stage_step:
-            progress.realigned = not minutes or progress.align_seconds < REALIGN_SHARE * 60 * minutes
+        if (
+            stage.realigns
+            and data.realign
+            and data.align == "refinement"
+            and progress.stage
+            and not progress.stage_step
+        ):
+            progress.realigned = (
+                not minutes or progress.align_seconds < REALIGN_SHARE * 60 * minutes
+            )
             if not progress.realigned:
                 log.info("The budget is too short to align the pairs again.")
         folder = self.folder.prepared / ("second" if progress.realigned else "first")
-        self.sampler, seconds = self.corpus.sampler(self.config, folder, self.ranks, self.model if progress.realigned else None)
+        self.sampler, seconds = self.corpus.sampler(
+            self.config, folder, self.ranks, self.model if progress.realigned else None
+        )
         if progress.realigned:
             self._spend(seconds)
         else:
@@ -92,9 +118,14 @@ class Trainer:
             while progress.validations < validations:
                 gate_seconds = self._consult(gate, stage)
                 started = time.monotonic()
-                self._step(stage, min(1, 2 * (1 - done), (progress.stage_step + 1) / 10) if train.decay else 1)
+                self._step(
+                    stage,
+                    min(1, 2 * (1 - done), (progress.stage_step + 1) / 10) if train.decay else 1,
+                )
                 before, clock = clock, time.monotonic()
-                seconds, step_seconds, gate_seconds, stop = self.ranks.largest(clock - before, clock - started, gate_seconds, told_to_stop())
+                seconds, step_seconds, gate_seconds, stop = self.ranks.largest(
+                    clock - before, clock - started, gate_seconds, told_to_stop()
+                )
                 self._spend(seconds)
                 progress.seconds["steps"] += step_seconds
                 progress.seconds["gate"] += gate_seconds
@@ -102,7 +133,10 @@ class Trainer:
                 bar.set_postfix_str(f"step {progress.step}", refresh=False)
                 bar.update(done - bar.n)
                 validate = int(done * validations) > progress.validations
-                save = stop or progress.seconds["total"] - self.saved_at_seconds >= train.checkpoint_seconds
+                save = (
+                    stop
+                    or progress.seconds["total"] - self.saved_at_seconds >= train.checkpoint_seconds
+                )
                 if validate or save or progress.step % train.log_steps == 0:
                     self._log_losses(stage)
                 if validate:
@@ -111,7 +145,9 @@ class Trainer:
                 if validate or save:
                     self._checkpoint()
                 if stop:
-                    raise StoppedError(f"stopped at step {progress.step}; pass --resume to continue")
+                    raise StoppedError(
+                        f"stopped at step {progress.step}; pass --resume to continue"
+                    )
 
     def _step(self, stage: Stage, rate_factor: float) -> None:
         progress = self.progress
@@ -132,9 +168,16 @@ class Trainer:
                 return 0
         started = time.monotonic()
         decision = gate.decide()
-        progress.gate_open, progress.gate_due_step = decision.open, progress.step + self.config.gate.every_steps
+        progress.gate_open, progress.gate_due_step = (
+            decision.open,
+            progress.step + self.config.gate.every_steps,
+        )
         progress.gate_decisions.append(decision.open)
-        self._log(stage, {f"gate/{key}": value for key, value in asdict(decision).items()} | {"gate/open": int(decision.open)})
+        self._log(
+            stage,
+            {f"gate/{key}": value for key, value in asdict(decision).items()}
+            | {"gate/open": int(decision.open)},
+        )
         return time.monotonic() - started
 
     def _log(self, stage: Stage, values: dict[str, float]) -> None:
@@ -145,18 +188,26 @@ class Trainer:
         """The only place that waits for the device. Nothing is saved before it has passed."""
         series = defaultdict(list)
         for step, losses in enumerate(self.unlogged, self.progress.step - len(self.unlogged) + 1):
-            for name, value in zip(losses, torch.stack(list(losses.values())).tolist(), strict=True):
+            for name, value in zip(
+                losses, torch.stack(list(losses.values())).tolist(), strict=True
+            ):
                 if not np.isfinite(value):
                     raise self._diverged(f"loss/{name} is {value} at step {step}")
                 series[f"loss/{name}"].append(value)
         for name, network in self.method.named_children():
             if not torch.nn.utils.get_total_norm(network.parameters(), torch.inf).isfinite():
-                raise self._diverged(f"the weights of '{name}' are not finite at step {self.progress.step}")
+                raise self._diverged(
+                    f"the weights of '{name}' are not finite at step {self.progress.step}"
+                )
         self.unlogged.clear()
         self._log(stage, {name: float(np.mean(values)) for name, values in series.items()})
 
     def _diverged(self, cause: str) -> DivergedError:
-        kept = f"; the last good checkpoint is {self.folder.checkpoint}" if self.folder.checkpoint.exists() else ""
+        kept = (
+            f"; the last good checkpoint is {self.folder.checkpoint}"
+            if self.folder.checkpoint.exists()
+            else ""
+        )
         return DivergedError(f"training diverged: {cause}{kept}")
 
     def _validate(self, stage: Stage) -> None:
@@ -166,12 +217,20 @@ class Trainer:
         if self.tracker:
             self.tracker.show(progress.step, "val/images", picture)
         score = scores.get("dice", scores["similarity"])
-        if stage is self.stages[-1] and (progress.best_score is None or score > progress.best_score):
-            progress.best_score, progress.best_step = score, progress.step
+        if stage is self.stages[-1] and (
+            progress.best_score is None or score > progress.best_score
+        ):
+            progress.best_score, progress.best_scores, progress.best_step = (
+                score,
+                scores,
+                progress.step,
+            )
             self.ranks.lead(lambda: self.model.save(self.folder.model))
 
     def _checkpoint(self) -> None:
-        memories = self.ranks.gather({key: value.cpu() for key, value in self.method.memory.items()})
+        memories = self.ranks.gather(
+            {key: value.cpu() for key, value in self.method.memory.items()}
+        )
         state = {
             "progress": asdict(self.progress),
             "weights": self.method.state_dict(),
@@ -183,7 +242,7 @@ class Trainer:
         self.saved_at_seconds = self.progress.seconds["total"]
 
     def _restore(self, state: dict) -> None:
-        self.progress = Progress(**state["progress"])
+        self.progress, self.logged_bytes = Progress(**state["progress"]), state["logged_bytes"]
         self.method.load_state_dict(state["weights"])
         self.updater.load_state_dict(state["updater"])
         memory = state["memories"][self.ranks.rank % len(state["memories"])]

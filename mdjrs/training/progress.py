@@ -17,7 +17,9 @@ class Progress:
     step: int = 0
     stage_step: int = 0
     stage_seconds: float = 0
-    seconds: dict[str, float] = field(default_factory=lambda: {"total": 0.0, "steps": 0.0, "gate": 0.0})
+    seconds: dict[str, float] = field(
+        default_factory=lambda: {"total": 0.0, "steps": 0.0, "gate": 0.0}
+    )
     align_seconds: float = 0
     realigned: bool = False
     gate_open: bool = True
@@ -25,6 +27,7 @@ class Progress:
     gate_due_step: int = 0
     validations: int = 0
     best_score: float | None = None
+    best_scores: dict[str, float] = field(default_factory=dict)
     best_step: int = 0
 
     def fraction(self, train: Train, share: float) -> float:
@@ -37,7 +40,13 @@ class Progress:
 def progress_bar(name: str, total: float, shown: bool, done: float = 0) -> tqdm:
     """In a log file it is drawn seldom."""
     return tqdm(
-        desc=name, total=total, initial=done, disable=not shown, smoothing=0.05,
-        mininterval=0.2 if sys.stderr.isatty() else 20, maxinterval=60, miniters=0,
+        desc=name,
+        total=total,
+        initial=done,
+        disable=not shown,
+        smoothing=0.05,
+        mininterval=0.2 if sys.stderr.isatty() else 20,
+        maxinterval=60,
+        miniters=0,
         bar_format="{desc:>9} {percentage:3.0f}%|{bar:24}| {elapsed} gone, {remaining} left{postfix}",
     )

@@ -71,13 +71,20 @@ class Ranks:
 @contextmanager
 def join_ranks() -> Iterator[Ranks]:
     rank, count = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-    local_rank, local_count = int(os.environ.get("LOCAL_RANK", 0)), int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    local_rank, local_count = (
+        int(os.environ.get("LOCAL_RANK", 0)),
+        int(os.environ.get("LOCAL_WORLD_SIZE", 1)),
+    )
     gpus, threads = torch.cuda.device_count(), torch.get_num_threads()
     device = torch.device("cuda", local_rank) if gpus else torch.device("cpu")
     if 0 < gpus < local_count:
-        raise InputError(f"{local_count} ranks were started on {gpus} GPUs; pass --nproc-per-node {gpus}")
+        raise InputError(
+            f"{local_count} ranks were started on {gpus} GPUs; pass --nproc-per-node {gpus}"
+        )
     if count == 1 and gpus > 1:
-        log.warning("One of %d GPUs is in use. To use them all:\n  %s", gpus, launch_command(gpus, sys.argv))
+        log.warning(
+            "One of %d GPUs is in use. To use them all:\n  %s", gpus, launch_command(gpus, sys.argv)
+        )
     if gpus:
         torch.cuda.set_device(device)
     if local_count > 1:  # torchrun leaves each rank one thread, however many cores there are.
@@ -85,7 +92,9 @@ def join_ranks() -> Iterator[Ranks]:
     if count > 1:
         # A rank that dies closes its sockets, which ends the others at once. The timeout
         # only has to outlast the first rank's check of a large data set.
-        dist.init_process_group("cpu:gloo,cuda:nccl" if gpus else "gloo", timeout=timedelta(hours=2))
+        dist.init_process_group(
+            "cpu:gloo,cuda:nccl" if gpus else "gloo", timeout=timedelta(hours=2)
+        )
     try:
         yield Ranks(rank, count, device)
     finally:

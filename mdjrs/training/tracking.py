@@ -36,8 +36,8 @@ class Tracker:
         if self.run:
             self.run.log(row)
 
-    def show(self, step: int, name: str, picture: np.ndarray) -> None:
-        if self.run:
+    def show(self, step: int, name: str, picture: np.ndarray | None) -> None:
+        if self.run and picture is not None:
             import wandb
 
             self.run.log({"step": step, name: wandb.Image(picture)})
@@ -56,14 +56,22 @@ def _start_wandb(folder: RunFolder, config: Config, run_id: str) -> Any:
 
     try:
         run = wandb.init(
-            project=settings.project, entity=settings.entity, group=settings.group,
-            job_type=settings.variant, name=folder.path.resolve().name, id=run_id, dir=folder.path,
-            mode=settings.mode, resume="allow" if settings.mode == "online" else None,
+            project=settings.project,
+            entity=settings.entity,
+            group=settings.group,
+            job_type=settings.variant,
+            name=folder.path.resolve().name,
+            id=run_id,
+            dir=folder.path,
+            mode=settings.mode,
+            resume="allow" if settings.mode == "online" else None,
             config=config.model_dump(mode="json"),
             settings=wandb.Settings(silent=True, console="off"),
         )
     except wandb.Error as error:
-        raise InputError(f"W&B did not start: {error}. Run `wandb login`, or --set wandb.mode=offline") from None
+        raise InputError(
+            f"W&B did not start: {error}. Run `wandb login`, or --set wandb.mode=offline"
+        ) from None
     # W&B drops rows for an earlier step of its own, which a resumed run would send.
     run.define_metric("*", step_metric="step")
     return run

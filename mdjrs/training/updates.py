@@ -18,7 +18,9 @@ def fastest_precision(setting: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
-def phase_gradients(method: Method, phase: Phase, step: Step, scale: float | Tensor = 1.0) -> tuple[list[nn.Parameter], list[Tensor], dict[str, Tensor]]:
+def phase_gradients(
+    method: Method, phase: Phase, step: Step, scale: float | Tensor = 1.0
+) -> tuple[list[nn.Parameter], list[Tensor], dict[str, Tensor]]:
     """The phase's parameters, their gradients times `scale`, and each loss by name."""
     # Frozen networks pass gradients through and compute none for their own weights.
     for network in method.children():
@@ -70,7 +72,10 @@ class Updater:
         return losses
 
     def state_dict(self) -> dict:
-        return {"optimisers": [o.state_dict() for o in self.optimisers.values()], "scaler": self.scaler.state_dict()}
+        return {
+            "optimisers": [o.state_dict() for o in self.optimisers.values()],
+            "scaler": self.scaler.state_dict(),
+        }
 
     def load_state_dict(self, state: dict) -> None:
         for optimiser, saved in zip(self.optimisers.values(), state["optimisers"], strict=True):

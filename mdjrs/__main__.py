@@ -1,0 +1,3 @@
+from mdjrs.cli import main
+
+main()

@@ -1,0 +1,40 @@
+"""What every command does around its work: logging, memory and exit codes."""
+
+import ctypes
+import logging
+import os
+import platform
+import sys
+from collections.abc import Callable
+
+from mdjrs.errors import DivergedError, InputError, StoppedError
+
+EXIT_CODES = {
+    InputError: 2,
+    OSError: 2,
+    DivergedError: 1,
+    StoppedError: 143,
+    KeyboardInterrupt: 130,
+}
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+
+
+def run_command(work: Callable[[], object]) -> None:
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("mdjrs").setLevel(logging.INFO)
+    _keep_freed_memory()
+    try:
+        work()
+    except tuple(EXIT_CODES) as error:
+        # Ranks fail together, and one message is enough.
+        if os.environ.get("LOCAL_RANK", "0") == "0" or isinstance(error, OSError):
+            print(f"mdjrs: {str(error) or 'interrupted'}", file=sys.stderr)
+        sys.exit(next(code for kind, code in EXIT_CODES.items() if isinstance(error, kind)))
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands each freed tensor back to the kernel, and faulting the next one in is slow."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_THRESHOLD, 128 << 20)
+        libc.mallopt(M_TRIM_THRESHOLD, 512 << 20)

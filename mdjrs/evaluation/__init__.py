@@ -1,0 +1,1 @@
+"""Scoring fields against labels and landmarks, and synthetic images against real ones."""

@@ -1,0 +1,60 @@
+"""How true a model's synthetic images are, in look and in anatomy."""
+
+import torch
+from torch import Tensor
+
+from mdjrs.alignment.pair import Pair
+from mdjrs.alignment.refine import LEVELS, refine
+from mdjrs.alignment.source import Source
+from mdjrs.data.prepare import network_grid
+from mdjrs.geometry.transform import Transform
+from mdjrs.inference.model import Model
+from mdjrs.losses.similarity import dissimilarity, l1, masked_mean
+from mdjrs.methods.base import X
+from mdjrs.metrics.fid import InceptionFeatures, frechet_distance
+from mdjrs.networks.layers import as_slices
+
+FID_SLICES = 16  # From each volume.
+
+
+class SynthesisJudge:
+    """Compares G(x), aligned, with y. Errors are shares of y's tissue range."""
+
+    def __init__(self, model: Model, inception: InceptionFeatures | None) -> None:
+        self.model, self.inception = model, inception
+        self.features: list[Tensor] = []
+
+    @torch.no_grad()
+    def judge(self, moving: Source, fixed: Source, transform: Transform) -> dict[str, float]:
+        synthetic = self.model.repainted(moving, X)
+        grid = network_grid(fixed, self.model.config.data)
+        fake, real = synthetic.view(grid, transform), fixed.view(grid)
+        shown = fake.valid * real.valid * real.body
+        if self.inception:
+            area = as_slices(shown).sum((1, 2, 3))
+            kept = (area >= 0.5 * area.max()).nonzero().flatten()
+            kept = kept[:: max(1, len(kept) // FID_SLICES)]
+            self.features.append(
+                torch.stack([self.inception(as_slices(v.image)[kept]) for v in (fake, real)])
+            )
+        return {
+            "synthesis_mae": float(l1(fake.image, real.image, shown)),
+            "synthesis_ssim": 1 - float(dissimilarity(fake.image, real.image, shown)),
+            "synthesis_drift_mm": drift_mm(synthetic, moving),
+        }
+
+    def fid(self) -> dict[str, float]:
+        """Over all the cases judged, if they make a set."""
+        if sum(features.shape[1] for features in self.features) < 2:
+            return {}
+        return {"synthesis_fid": frechet_distance(*torch.cat(self.features, 1))}
+
+
+def drift_mm(synthetic: Source, source: Source) -> float:
+    """How far anatomy moved: the mean motion that aligns a synthetic scan to its own source."""
+    identity = Transform.identity(source.grid.dims)
+    pair = Pair(synthetic, source, identity)
+    distance = refine(pair, pair.moved(identity), LEVELS[0]).field.norm(dim=1, keepdim=True)
+    return float(
+        masked_mean(distance, pair.target.body * pair.target.valid) * pair.grid.spacing_mm[0]
+    )

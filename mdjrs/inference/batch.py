@@ -1,0 +1,76 @@
+"""Registering one pair into a folder, or every pair of a data set."""
+
+from __future__ import annotations
+
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mdjrs.data import learn2reg
+from mdjrs.data.cases import Case
+from mdjrs.data.manifest import read_manifest
+from mdjrs.errors import InputError
+from mdjrs.inference.pipeline import check_stage
+from mdjrs.inference.registration import OUTPUT_FILES, Registration, read_placed, register
+from mdjrs.io.files import protect_inputs
+from mdjrs.io.images import read_scan
+
+if TYPE_CHECKING:
+    from mdjrs.inference.model import Model
+
+log = logging.getLogger(__name__)
+
+
+def register_case(
+    case: Case, out: Path, model: Model | None, stop_after: str, reverse: bool = False
+) -> Registration:
+    protect_inputs([out / name for name in OUTPUT_FILES], case.files)
+    moving = read_scan(case.moving.image)
+    labels = read_placed(case.moving.labels, moving) if case.moving.labels else None
+    result = register(
+        moving,
+        case.fixed.image,
+        model,
+        stop_after=stop_after,
+        moving_mask=case.moving.mask,
+        fixed_mask=case.fixed.mask,
+        reverse=reverse,
+    )
+    result.save(out, labels)
+    before, after = result.scores["before"], result.alignment.score
+    print(
+        f"{case.subject}: similarity {before:.3f} -> {after:.3f}, {result.folds} folds, in {out}",
+        flush=True,
+    )
+    for warning in result.warnings:
+        log.warning("%s: %s", case.subject, warning)
+    return result
+
+
+def register_all(
+    pairs: Path, out: Path, split: str | None, reverse: bool, model: Model | None, stop_after: str
+) -> None:
+    """A pair that fails does not stop the others. All failures are raised at the end."""
+    check_stage(stop_after, model is not None)
+    manifest = read_manifest(pairs)
+    cases = manifest.pairs(split, reverse)
+    log.info("Registering %d pairs (--split %s).", len(cases), split or manifest.default_split)
+    outputs = [out / case.folder_name / name for case in cases for name in OUTPUT_FILES]
+    protect_inputs(outputs, [file for case in manifest.cases for file in case.files])
+    likely_reversed = model is not None and reverse != model.config.data.reverse
+    failures = []
+    for case in cases:
+        try:
+            result = register_case(case, out / case.folder_name, model, stop_after, likely_reversed)
+            if pairs.suffix.lower() == ".json":
+                learn2reg.write_submission(
+                    out / "submission",
+                    case,
+                    result.vectors_mm,
+                    result.fixed.grid,
+                    result.moving.grid,
+                )
+        except (ValueError, OSError, RuntimeError, MemoryError) as error:
+            failures.append(f"{case.place}: {error}")
+    if failures:
+        raise InputError("\n  ".join([f"{len(failures)} of {len(cases)} pairs failed:", *failures]))

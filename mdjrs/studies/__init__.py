@@ -1,0 +1,1 @@
+"""Ablation matrices and benchmarks: many runs, and their tables."""

@@ -1,0 +1,166 @@
+"""One training run, from its settings to its report."""
+
+import json
+import logging
+import os
+import shutil
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mdjrs.config.loading import build_config, dump_config, flatten, parse_overrides, read_settings
+from mdjrs.config.schema import Config
+from mdjrs.errors import InputError
+from mdjrs.evaluation.results import headline
+from mdjrs.inference.model import Model, load_model
+from mdjrs.io.files import read_text, write_text
+from mdjrs.methods import METHODS
+from mdjrs.metrics.fid import InceptionFeatures
+from mdjrs.training import final
+from mdjrs.training.corpus import Corpus
+from mdjrs.training.folder import RunFolder
+from mdjrs.training.loop import Trainer
+from mdjrs.training.ranks import Ranks, join_ranks
+
+log = logging.getLogger(__name__)
+# These may differ when a run is resumed: none changes what the run is.
+FREE_ON_RESUME = (
+    "train.minutes",
+    "train.steps",
+    "train.log_steps",
+    "train.checkpoint_seconds",
+    "train.precision",
+    "wandb.",
+)
+
+
+def train(
+    config: str | Path | None = None,
+    *,
+    pairs: str | Path | None = None,
+    run_dir: str | Path | None = None,
+    overrides: Mapping[str, Any] | Iterable[str] = (),
+    resume: bool = False,
+) -> dict[str, Any]:
+    """Train a model, and return what `summary.json` holds. Under torchrun, call it on every rank.
+
+    `config` is a file or a name such as `paper`. `overrides` maps dotted keys to values, or
+    lists KEY=VALUE strings.
+    """
+    started = time.monotonic()
+    given = read_settings(config) if config else {}
+    given |= flatten(overrides) if isinstance(overrides, Mapping) else parse_overrides(overrides)
+    if pairs := pairs or given.get("data.pairs"):
+        given["data.pairs"] = str(Path(str(pairs)).expanduser().resolve())
+    settings = build_config(given)
+    name = Path(given["data.pairs"]).parent.name if pairs else settings.data.builtin
+    with join_ranks() as ranks, ExitStack() as held:
+        folder = ranks.lead(
+            lambda: RunFolder(Path(run_dir)) if run_dir else RunFolder.default(name, resume)
+        )
+        ranks.lead(lambda: folder.claim(held))
+        if resume and folder.config.exists():
+            settings = _resumed(folder, given)
+            if folder.summary.exists():
+                log.info("%s has finished already.", folder.path)
+                return json.loads(read_text(folder.summary))
+        else:
+            ranks.lead(folder.require_unused)
+        return _run(settings, folder, ranks, started)
+
+
+def _resumed(folder: RunFolder, given: dict[str, Any]) -> Config:
+    stored = read_settings(folder.config)
+    was, now = (flatten(build_config(s).model_dump(mode="json")) for s in (stored, stored | given))
+    for key in was:
+        # A null asks for a derived value, which the stored config holds.
+        if now[key] is None and not key.startswith(FREE_ON_RESUME):
+            now[key] = was[key]
+        elif (
+            was[key] != now[key]
+            and not key.startswith(FREE_ON_RESUME)
+            and (key, now[key]) != ("data.align", "refinement")
+        ):
+            raise InputError(
+                f"{folder.path} was started with {key}={was[key]}, so it cannot resume with {now[key]}"
+            )
+    return build_config(now)
+
+
+def _run(config: Config, folder: RunFolder, ranks: Ranks, started: float) -> dict[str, Any]:
+    corpus = ranks.lead(lambda: Corpus.read(config, folder))
+    config, domains = ranks.lead(lambda: corpus.survey(config))
+    torch.manual_seed(config.seed)
+    model = Model(METHODS[config.method](config).to(ranks.device), domains)
+    inception = None
+    if config.gate.mode != "off" and any(stage.gated for stage in model.method.stages()):
+        inception = InceptionFeatures(config.gate.weights, config.gate.image_px).to(ranks.device)
+    trainer = Trainer(model, corpus, folder, ranks, inception)
+    summary = None
+    try:
+        ranks.lead(lambda: write_text(folder.config, dump_config(config)))
+        trainer.start_tracking()
+        if ranks.leads:
+            sizes = len(corpus.train), len(corpus.val), len(corpus.test)
+            log.info(
+                "Training in %s on %d cases, with %d to validate and %d to test.",
+                folder.path,
+                *sizes,
+            )
+        with _stop_requests() as told_to_stop:
+            trainer.run(told_to_stop)
+        summary = _finish(trainer, started)
+    finally:
+        if trainer.tracker:
+            trainer.tracker.close(summary)
+    return summary
+
+
+def _finish(trainer: Trainer, started: float) -> dict[str, Any]:
+    folder, ranks, corpus = trainer.folder, trainer.ranks, trainer.corpus
+    model = load_model(folder.model, ranks.device)
+    split = "test" if corpus.test and model.config.evaluation.split == "test" else "val"
+    results, summary = final.score_model(model, getattr(corpus, split), trainer.inception, ranks)
+    summary |= {
+        "split": split,
+        "stop_after": model.config.evaluation.stop_after,
+        "format_version": 1,
+    }
+    summary |= final.describe_training(trainer.progress)
+    summary["seconds"]["since_launch"] = time.monotonic() - started
+
+    def publish() -> None:
+        assert trainer.tracker
+        trainer.tracker.show(trainer.progress.step, "final/images", results[0].picture)
+        final.write_run_report(folder, model, results, summary)
+        shutil.rmtree(folder.prepared, ignore_errors=True)
+        for warning in summary["warnings"]:
+            log.warning(warning)
+        print(f"{split}: {headline(summary)}\nReport: {folder.path / 'report.html'}")
+
+    ranks.lead(publish)
+    return summary
+
+
+@contextmanager
+def _stop_requests() -> Iterator[Callable[[], bool]]:
+    """SIGTERM and Ctrl-C ask for a checkpoint and an exit, and so does the death of torchrun."""
+    asked, launcher = threading.Event(), os.getppid()
+    signals = (
+        (signal.SIGTERM, signal.SIGINT)
+        if threading.current_thread() is threading.main_thread()
+        else ()
+    )
+    previous = {number: signal.signal(number, lambda *_: asked.set()) for number in signals}
+    launched = "TORCHELASTIC_RUN_ID" in os.environ
+    try:
+        yield lambda: asked.is_set() or (launched and os.getppid() != launcher)
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
