@@ -11,3 +11,7 @@ class DivergedError(RuntimeError):
 
 class StoppedError(RuntimeError):
     """A run was told to stop, and has saved its place."""
+
+
+class FailedRunsError(RuntimeError):
+    """Some runs of a study failed. The others' results are written."""

@@ -2,6 +2,7 @@
 
 import json
 from argparse import Namespace
+from typing import Any
 
 from mdjrs.errors import InputError
 
@@ -82,15 +83,46 @@ def inspect(flags: Namespace) -> None:
         from mdjrs.io.images import describe, read_scan
 
         facts = describe(read_scan(flags.path))
-    if flags.json:
-        print(json.dumps(facts))
-    else:
-        import yaml
-
-        print(yaml.safe_dump(facts, sort_keys=False, default_flow_style=None), end="")
+    _show(facts, flags.json)
 
 
 def check(flags: Namespace) -> None:
     from mdjrs.reports.contact_sheet import check_and_draw
 
     print(f"{check_and_draw(flags.pairs, flags.out)} rows, no faults. Contact sheet: {flags.out}")
+
+
+def ablate(flags: Namespace) -> None:
+    from mdjrs.config.loading import parse_overrides
+    from mdjrs.studies.matrix import describe_plan, load_matrix
+
+    matrix, cells = load_matrix(flags.config, flags.set, flags.data_root)
+    if flags.dry_run:
+        print(describe_plan(matrix, cells))
+        return
+    if not flags.out:
+        raise InputError("give --out, or --dry-run")
+    from mdjrs.studies.ablation import run_matrix
+
+    run_matrix(matrix, cells, flags.out, flags.jobs, flags.cluster, parse_overrides(flags.submitit))
+
+
+def dashboard(flags: Namespace) -> None:
+    from mdjrs.studies.dashboard import publish
+
+    print(publish(flags.entity, flags.project))
+
+
+def benchmark(flags: Namespace) -> None:
+    from mdjrs.config import load_config
+    from mdjrs.studies.benchmark import run_benchmark
+
+    config = load_config(flags.config, flags.set)
+    config.data.pairs = str(flags.pairs) if flags.pairs else config.data.pairs
+    _show(run_benchmark(config, flags.rounds), flags.json)
+
+
+def _show(facts: dict[str, Any], as_json: bool) -> None:
+    import yaml
+
+    print(json.dumps(facts) if as_json else yaml.safe_dump(facts, sort_keys=False).rstrip())

@@ -17,7 +17,13 @@ def label_ids(text: str) -> list[int]:
         raise ArgumentTypeError(f"'{text}' is not a list of ids such as 1,2") from None
 
 
-def add_overrides(parser: ArgumentParser) -> None:
+def count(text: str) -> int:
+    if not text.isdigit() or int(text) < 1:
+        raise ArgumentTypeError(f"'{text}' is not a whole number above 0")
+    return int(text)
+
+
+def _add_overrides(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--set",
         action="append",
@@ -54,7 +60,7 @@ def build_parser() -> ArgumentParser:
     train.add_argument(
         "--run-dir", type=Path, help="where the run is kept (default: a new folder in runs/)"
     )
-    add_overrides(train)
+    _add_overrides(train)
     train.add_argument("--resume", action="store_true", help="continue from the run's checkpoint")
 
     register = command("register", "align one pair of scans, or each pair of a manifest")
@@ -121,4 +127,41 @@ def build_parser() -> ArgumentParser:
         default=Path("contact_sheet.png"),
         help="the picture to write (default: %(default)s)",
     )
+
+    ablate = command("ablate", "run an ablation matrix, and write its tables")
+    ablate.add_argument(
+        "--config", required=True, help="a matrix file, or a name such as 'ablations/smoke'"
+    )
+    ablate.add_argument("--out", type=Path, help="the study's folder; calling again continues it")
+    ablate.add_argument(
+        "--data-root", type=Path, default=Path(), help="where the matrix's data paths start"
+    )
+    _add_overrides(ablate)
+    ablate.add_argument(
+        "--dry-run", action="store_true", help="list the runs and their budget, and stop"
+    )
+    ablate.add_argument(
+        "--jobs", type=count, help="runs at a time (default: one a GPU, or one for two cores)"
+    )
+    ablate.add_argument(
+        "--cluster", choices=("slurm", "local"), help="submit each run through submitit"
+    )
+    ablate.add_argument(
+        "--submitit",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="such as slurm_partition=gpu",
+    )
+
+    dashboard = command("dashboard", "publish the W&B dashboard for a project")
+    dashboard.add_argument("--entity", required=True, help="the W&B team or user")
+    dashboard.add_argument("--project", default="mdjrs")
+
+    benchmark = command("benchmark", "time training and inference against plain versions")
+    benchmark.add_argument("--config", help="a YAML file, or a named config such as 'paper'")
+    benchmark.add_argument("--pairs", type=Path, help="time on these scans (default: the phantom)")
+    _add_overrides(benchmark)
+    benchmark.add_argument("--rounds", type=count, default=7, help="timings to take the median of")
+    benchmark.add_argument("--json", action="store_true", help="print one line of JSON")
     return parser

@@ -41,6 +41,8 @@ class Data(Section):
     """Scale tissue to about 0 to 1, or z-score it. Neither clips."""
     align: Literal["none", "translation", "refinement"] = "refinement"
     """How far training pairs are aligned, without labels, before they are cut up."""
+    cache: str | None = None
+    """A folder in which runs share their aligned pairs. By default each run aligns its own."""
     realign: bool = True
     """Align the training pairs again, with the generators' help, before the joint stage."""
 
@@ -59,8 +61,10 @@ class Augment(Section):
 class Generator(Section):
     width: Count = 16
     """Channels at full resolution; four times as many in the residual blocks."""
-    blocks: Count = 4
+    blocks: Count = 3
     """Residual blocks."""
+    halvings: Annotated[int, Field(ge=1, le=4)] = 3
+    """CycleGAN has 2. A third sees whole organs, and makes each block four times as cheap."""
     norm: Literal["none", "instance"] = "none"
     """Instance norm is CycleGAN's, but gives each slice its own brightness."""
     skips: bool = True
@@ -68,7 +72,7 @@ class Generator(Section):
 
 
 class Discriminator(Section):
-    width: Count = 16
+    width: Count = 8
     """Channels in the first layer of the image discriminators and of Dφ."""
     layers: Annotated[int, Field(ge=1, le=4)] = 2
     """Halvings in each PatchGAN; 3 gives the 70 by 70 one."""
@@ -185,14 +189,16 @@ class Train(Section):
     steps: Count | None = None
     """Budget in steps. With both, the one that runs out first counts."""
     shares: Shares = Shares()
-    batch: Count = 8
+    batch: Count = 4
     """Slices a step on each rank."""
-    slab: Annotated[int, Field(ge=4)] = 24
+    slab: Annotated[int, Field(ge=4)] = 16
     """Slices in the one volume a step that a 3D registrar trains on."""
     generator_rate: Positive = 1e-3
     """Adam's learning rate for generators and discriminators."""
     registrar_rate: Positive = 1e-3
     """Adam's learning rate for the registrar."""
+    joint_rate: Positive = 0.3
+    """A factor on both rates in the joint stage, which refines what the others learnt."""
     decay: bool = True
     """Lower the rates to zero over the second half of each stage."""
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
@@ -248,12 +254,16 @@ class Config(Section):
     evaluation: Evaluation = Evaluation()
     wandb: Wandb = Wandb()
 
+    def budget(self) -> tuple[float | None, int | None]:
+        """Minutes and steps."""
+        if self.train.minutes or self.train.steps:
+            return self.train.minutes, self.train.steps
+        return (30 if self.data.pairs else 4), None
+
     @model_validator(mode="after")
     def _agree(self) -> Self:
         if self.data.fold >= (self.data.folds or 1):
             raise ValueError("data.fold must be less than data.folds")
-        if self.loss.cauchy_riemann and self.registrar.dims == 3:
-            raise ValueError("loss.cauchy_riemann is defined in 2D only; set registrar.dims=2")
         if self.loss.auto_sigma_p and not self.loss.sigma_p:
             raise ValueError("loss.auto_sigma_p needs a loss.sigma_p above 0 to start from")
         return self

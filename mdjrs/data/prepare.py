@@ -14,7 +14,7 @@ from mdjrs.geometry.transform import Flow, Transform, points_mm
 from mdjrs.io.files import atomic
 
 # The channels of a prepared pair. MOTION is the deformation that the alignment found.
-IMAGES, VALID, BODY, TRUSTED, MOTION = slice(0, 2), 2, 3, 4, slice(5, None)
+IMAGES, VALID, BODY, MOTION = slice(0, 2), 2, 3, slice(4, None)
 
 
 def derive_layout(data: Data, sources: Sequence[Source]) -> Data:
@@ -50,7 +50,8 @@ def network_source(source: Source, data: Data) -> Source:
 
 def network_grid(source: Source, data: Data) -> Grid:
     """Upright, around the body, and never smaller in plane than a training slice."""
-    assert data.spacing_mm and data.size_px
+    assert data.spacing_mm
+    assert data.size_px
     points = source.grid.corners_mm if data.align == "none" else source.body_corners_mm
     body = Grid.covering(points, source.grid.upright_axes(), data.spacing_mm)
     plane = [
@@ -68,16 +69,14 @@ def write_prepared(
     start: Transform,
     aligned: Transform,
     data: Data,
-    trusted: bool,
 ) -> None:
-    """Store a (slices, channels, rows, columns) array. A pair that is not `trusted` to show the
-    same anatomy never supervises the generators."""
+    """Store a (slices, channels, rows, columns) array."""
     grid = network_grid(fixed, data)
     x, y = network_source(moving, data).view(grid, aligned), network_source(fixed, data).view(grid)
     points = points_mm(grid, x.image.device)
     motion = Flow.from_mm(aligned(points) - start(points), grid).field
     valid = x.valid * y.valid
-    layers = torch.cat([x.image, y.image, valid, y.body, valid * trusted, motion], 1)[0].cpu()
+    layers = torch.cat([x.image, y.image, valid, y.body, motion], 1)[0].cpu()
     slices = layers.transpose(0, 1) if grid.dims == 3 else layers[None]
     shown = (slices[:, VALID] * slices[:, BODY]).sum((1, 2))
     kept = (shown >= 0.5 * shown.max()).nonzero()

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from mdjrs.config.schema import Augment
 from mdjrs.data.phantom import smooth_noise
-from mdjrs.data.prepare import BODY, IMAGES, MOTION, TRUSTED, VALID
+from mdjrs.data.prepare import BODY, IMAGES, MOTION, VALID
 from mdjrs.geometry import fields
 from mdjrs.geometry.filters import blur, shrink
 from mdjrs.geometry.grid import homogeneous
@@ -24,7 +24,6 @@ class Batch:
     images: Tensor
     tinted: Tensor  # `images` with other gamma, gain and shading
     valid: Tensor  # where both scans were taken
-    trusted: Tensor  # where they were also aligned
     body: Tensor
     partners: Tensor  # a second real image of each domain; `tinted` if none was asked for
     field: Tensor | None  # what aligns `partners` to `images`, where that is known
@@ -71,9 +70,7 @@ class Sampler:
         images, tinted, partners = (
             t.transpose(0, 1)[:, :, None].contiguous() for t in (images, tinted, partners)
         )
-        return Batch(
-            images, tinted, valid, layers[:, TRUSTED, None], layers[:, BODY, None], partners, field
-        )
+        return Batch(images, tinted, valid, layers[:, BODY, None], partners, field)
 
     def _volume(self, rng: np.random.Generator) -> np.ndarray:
         return np.load(self.files[rng.integers(len(self.files))], mmap_mode="r")
@@ -100,8 +97,7 @@ class Sampler:
         slices = fields.sample(slices, (placement + centre).expand(count, -1, -1, -1))
         if depth is None:
             return slices[0]
-        for channel in (VALID, TRUSTED):
-            slices[np.flatnonzero(wanted != taken), channel] = 0
+        slices[np.flatnonzero(wanted != taken), VALID] = 0
         return slices.transpose(0, 1)
 
     def _tint(self, rng: np.random.Generator, images: Tensor) -> Tensor:

@@ -24,7 +24,7 @@ Scores = dict[str, float]
 
 @dataclass
 class CaseResult:
-    subject: str
+    case: Case
     scores: Scores
     organs: dict[int, Scores] = field(default_factory=dict)
     picture: np.ndarray | None = None
@@ -98,7 +98,7 @@ def score_case(
         if draw
         else None
     )
-    return CaseResult(truth.case.subject, scores, organs, picture)
+    return CaseResult(truth.case, scores, organs, picture)
 
 
 def mean_scores(rows: Sequence[Scores]) -> Scores:

@@ -1,5 +1,6 @@
 """Scoring a folder of fields, and the tables that any evaluation writes."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -55,10 +56,14 @@ def summarise(results: Sequence[CaseResult]) -> dict[str, Any]:
     }
 
 
-def write_cases(folder: Path, results: Sequence[CaseResult]) -> None:
+def write_cases(folder: Path, results: Sequence[CaseResult], manifest: Path) -> None:
     """`cases.csv` has a row a case, with each organ's scores in columns such as `dice_label_1`."""
     rows = [
-        {"subject": result.subject, **result.scores}
+        {
+            "subject": result.case.subject,
+            "fixed": os.path.relpath(result.case.fixed.image, manifest.parent),
+            **result.scores,
+        }
         | {
             f"{name}_label_{organ}": value
             for organ, scores in result.organs.items()

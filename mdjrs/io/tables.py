@@ -19,7 +19,7 @@ def read_table(path: Path, *layouts: Sequence[str]) -> dict[int, Row]:
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         try:
-            lines = {reader.line_num: [cell.strip() for cell in cells] for cells in reader}
+            lines = dict([(reader.line_num, [c.strip() for c in cells]) for cells in reader])  # noqa: C404
         except csv.Error as error:
             raise InputError(f"{path}, line {reader.line_num}: {error}") from None
         for number, cells in lines.items():

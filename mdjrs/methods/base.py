@@ -55,6 +55,7 @@ class Stage:
     name: str
     share: float
     phases: tuple[Phase, ...]
+    rate: float = 1.0  # A factor on every learning rate.
     gated: bool = False  # The FID gate sets `Step.gate_open`.
     realigns: bool = False  # The pairs may be aligned again before it starts.
 
@@ -85,9 +86,8 @@ class Method(nn.Module):
 
     def new_generator(self, inputs: int = 1, outputs: int = 1) -> Generator:
         size = self.config.generator
-        return Generator(
-            size.width, size.blocks, size.norm == "instance", size.skips, inputs, outputs
-        )
+        norm = size.norm == "instance"
+        return Generator(size.width, size.blocks, size.halvings, norm, size.skips, inputs, outputs)
 
     def new_discriminator(self, inputs: int = 1) -> PatchDiscriminator:
         size = self.config.discriminator

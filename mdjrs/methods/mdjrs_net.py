@@ -38,10 +38,10 @@ class MdjrsNet(CycleGanMethod):
         shares, weights = self.config.train.shares, self.config.loss
         critics = (self.discriminators, self.field_discriminator)[: 2 if weights.dadv else 1]
         pretrain = (Phase((self.registrar,), self.real_pair_terms),)
-        warmup = (
-            Phase((self.generators,), partial(self.generator_terms, feedback=False)),
-            self.discriminator_phase(),
-        )
+        warmup: tuple[Phase, ...] = (Phase((self.generators,), self.supervised_terms),)
+        if not weights.paired:
+            unpaired = Phase((self.generators,), partial(self.generator_terms, feedback=False))
+            warmup = (unpaired, self.discriminator_phase())
         joint = (
             Phase(
                 (self.generators,),
@@ -53,7 +53,14 @@ class MdjrsNet(CycleGanMethod):
         return [
             Stage("pretrain", shares.pretrain, pretrain),
             Stage("warmup", shares.warmup, warmup),
-            Stage("joint", shares.joint, joint, gated=True, realigns=True),
+            Stage(
+                "joint",
+                shares.joint,
+                joint,
+                self.config.train.joint_rate,
+                gated=True,
+                realigns=True,
+            ),
         ]
 
     def real_pair_terms(self, step: Step) -> Terms:
@@ -83,19 +90,30 @@ class MdjrsNet(CycleGanMethod):
 
     def generator_terms(self, step: Step, feedback: bool) -> Terms:
         """L_syn (Eq. 6), and the two terms that hold the generators to the anatomy."""
-        weights = self.config.loss
         batch = self.feedback_batch(step) if feedback else step.slices()
         terms, fakes, cycled = self.cyclegan_terms(step, batch)
-        if weights.paired and self.config.data.align == "refinement":
-            terms["paired"] = (weights.paired, 2 * l1(fakes, batch.images, batch.trusted[None]))
-        if weights.structure:
-            sources, painted = (as_slices(t.flatten(0, 1)) for t in (batch.images.flip(0), fakes))
-            terms["structure"] = (weights.structure, 2 * mind(painted, sources))
+        terms |= self._anatomy_terms(batch, fakes)
         if feedback:
             twins = cycled if self.config.feedback.synthetic == "cycle" else fakes
             terms |= self.feedback_terms(
                 step, *(t.flatten(0, 1) for t in (batch.partners, batch.images, twins))
             )
+        return terms
+
+    def supervised_terms(self, step: Step) -> Terms:
+        """Aligned pairs teach faster than a cycle does, at a third of the cost a step."""
+        batch = step.slices()
+        return self._anatomy_terms(batch, self.repaint(batch.tinted))
+
+    def _anatomy_terms(self, batch: Batch, fakes: Tensor) -> Terms:
+        weights = self.config.loss
+        terms: Terms = {}
+        if weights.paired:
+            painted, real = fakes.flatten(0, 1), batch.images.flatten(0, 1)
+            terms["paired"] = (weights.paired, 2 * l1(painted, real, torch.cat([batch.valid] * 2)))
+        if weights.structure:
+            sources, painted = (as_slices(t.flatten(0, 1)) for t in (batch.images.flip(0), fakes))
+            terms["structure"] = (weights.structure, 2 * mind(painted, sources))
         return terms
 
     def feedback_batch(self, step: Step) -> Batch:

@@ -1,5 +1,7 @@
 """UMDIR-style (Qin et al. 2019): split shape from appearance, and register the shapes."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -18,16 +20,16 @@ SHAPE_CHANNELS, APPEARANCE_CHANNELS = 4, 4
 class Codec(nn.Module):
     """One domain's encoders of shape and appearance, and the decoder that joins the two."""
 
-    def __init__(self, width: int, blocks: int) -> None:
+    def __init__(self, width: int, new_generator: Callable[..., Generator]) -> None:
         super().__init__()
-        self.shape = Generator(width, blocks, outputs=SHAPE_CHANNELS)
+        self.shape = new_generator(outputs=SHAPE_CHANNELS)
         self.appearance = nn.Sequential(
             block(2, 1, width, stride=2),
             block(2, width, width, stride=2),
             nn.AdaptiveAvgPool2d(1),
             conv(2, width, APPEARANCE_CHANNELS, 1),
         )
-        self.decoder = Generator(width, blocks, inputs=SHAPE_CHANNELS + APPEARANCE_CHANNELS)
+        self.decoder = new_generator(inputs=SHAPE_CHANNELS + APPEARANCE_CHANNELS)
 
     def decode(self, shape: Tensor, appearance: Tensor) -> Tensor:
         return self.decoder(torch.cat([shape, appearance.expand(-1, -1, *shape.shape[2:])], 1))
@@ -37,7 +39,7 @@ class Umdir(Method):
     def __init__(self, config: Config) -> None:
         super().__init__(config)
         size = config.generator
-        self.codecs = nn.ModuleList(Codec(size.width, max(1, size.blocks // 2)) for _ in (X, Y))
+        self.codecs = nn.ModuleList(Codec(size.width, self.new_generator) for _ in (X, Y))
         # Equal starting weights give the two domains one shape space from the first step.
         self.codecs[Y].load_state_dict(self.codecs[X].state_dict())
         self.discriminators = nn.ModuleList(self.new_discriminator() for _ in (X, Y))

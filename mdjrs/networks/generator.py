@@ -1,5 +1,7 @@
 """The ResNet generator."""
 
+import itertools
+
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -12,7 +14,8 @@ class Generator(ConvNet):
     def __init__(
         self,
         width: int = 16,
-        blocks: int = 4,
+        blocks: int = 3,
+        halvings: int = 3,
         norm: bool = False,
         skips: bool = True,
         inputs: int = 1,
@@ -20,12 +23,12 @@ class Generator(ConvNet):
     ) -> None:
         super().__init__()
         self.skips = skips
+        widths = [width * min(2**level, 4) for level in range(halvings + 1)]
+        steps = list(itertools.pairwise(widths))
         self.stem = block(2, inputs, width, 7, norm=norm)
-        self.down = nn.ModuleList(
-            block(2, width * k, width * k * 2, stride=2, norm=norm) for k in (1, 2)
-        )
-        self.core = nn.Sequential(*(Residual(2, width * 4, norm) for _ in range(blocks)))
-        self.up = nn.ModuleList(block(2, width * k * 2, width * k, norm=norm) for k in (2, 1))
+        self.down = nn.ModuleList(block(2, a, b, stride=2, norm=norm) for a, b in steps)
+        self.core = nn.Sequential(*(Residual(2, widths[-1], norm) for _ in range(blocks)))
+        self.up = nn.ModuleList(block(2, b, a, norm=norm) for a, b in reversed(steps))
         self.head = conv(2, width, outputs)
 
     def compute(self, inputs: Tensor) -> Tensor:

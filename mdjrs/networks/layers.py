@@ -13,6 +13,7 @@ class ConvNet(nn.Module):
     """
 
     precision = torch.float32
+    channels_last = False  # Faster for the narrow U-Nets, and slower for a wide generator.
 
     def forward(self, inputs: Tensor) -> Tensor:
         reduced = self.precision != torch.float32
@@ -25,10 +26,14 @@ class ConvNet(nn.Module):
         raise NotImplementedError
 
 
-def set_precision(module: nn.Module, precision: torch.dtype) -> None:
+def speed_up(module: nn.Module, precision: torch.dtype) -> None:
+    """Set each network's precision, and the memory layout that suits it."""
     for part in module.modules():
         if isinstance(part, ConvNet):
             part.precision = precision
+            for weight in part.parameters() if part.channels_last else ():
+                if weight.ndim > 1:
+                    weight.data = weight.data.movedim(1, -1).contiguous().movedim(-1, 1)
 
 
 def conv(

@@ -22,6 +22,8 @@ def _join(coarse: Tensor, fine: Tensor) -> Tensor:
 class VoxelMorphUNet(ConvNet):
     """Strided convolutions down and one convolution a level up (Balakrishnan et al. 2019)."""
 
+    channels_last = True
+
     def __init__(self, dims: int, inputs: int, width: int) -> None:
         super().__init__()
         wide = 2 * width
@@ -43,6 +45,8 @@ class VoxelMorphUNet(ConvNet):
 
 class PoolingUNet(ConvNet):
     """The σp thesis's: four levels that double in width, ReLU, max-pooling and a 1 by 1 head."""
+
+    channels_last = True
 
     def __init__(self, dims: int, inputs: int, width: int) -> None:
         super().__init__()

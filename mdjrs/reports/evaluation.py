@@ -18,20 +18,21 @@ REPORT_FILES = ("cases.csv", "report.html", "summary.json")
 def write_report(
     folder: Path,
     title: str,
+    manifest: Path,
     results: Sequence[CaseResult],
     summary: dict[str, Any],
     metrics: Sequence[Mapping[str, Any]] = (),
     config: str = "",
 ) -> None:
     with staged(folder) as scratch:  # It moves files by name, so `summary.json` comes last.
-        write_cases(scratch, results)
+        write_cases(scratch, results, manifest.resolve())
         write_page(
             scratch / "report.html",
             "report.html",
             title=title,
             summary=summary,
             results=results,
-            cases=[(result.subject, result.scores) for result in results],
+            cases=[(result.case.subject, result.scores) for result in results],
             curves=curves(metrics) if metrics else None,
             config=config,
         )
@@ -55,5 +56,5 @@ def evaluate(
     split = split or manifest.default_split
     results = score_fields(manifest.pairs(split, reverse), fields, ids)
     summary = summarise(results) | {"split": split}
-    write_report(out, f"Evaluation of {fields.resolve().name}", results, summary)
+    write_report(out, f"Evaluation of {fields.resolve().name}", pairs, results, summary)
     return summary

@@ -1,15 +1,19 @@
 """A run's data: its splits, and its training pairs aligned and stored for sampling."""
 
+import hashlib
 import logging
+import math
+import tempfile
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-import torch
 
+from mdjrs import __version__
 from mdjrs.alignment.source import Source
-from mdjrs.config import Config
+from mdjrs.config.schema import Config, Data
 from mdjrs.data.builtin import GENERATORS, write_generated
 from mdjrs.data.cases import Case, cross_validation, with_validation
 from mdjrs.data.check import find_faults
@@ -22,7 +26,7 @@ from mdjrs.inference.model import Domain, Model
 from mdjrs.inference.pipeline import align, sources_of
 from mdjrs.io.images import read_scan
 from mdjrs.training.folder import RunFolder
-from mdjrs.training.progress import progress_bar
+from mdjrs.training.progress import map_with_progress
 from mdjrs.training.ranks import Ranks
 
 log = logging.getLogger(__name__)
@@ -35,6 +39,7 @@ class Corpus:
     train: list[Case]
     val: list[Case]
     test: list[Case]
+    dims: int
 
     @classmethod
     def read(cls, config: Config, folder: RunFolder) -> "Corpus":
@@ -62,6 +67,7 @@ class Corpus:
             enough = sum(case.split == split for case in cases) > (manifest.kind == "images")
             return manifest.pairs(split, data.reverse, limit) if enough else []
 
+        dims = read_scan(train[0].fixed.image).grid.dims
         limit = config.evaluation.max_cases
         val = held_out("val", limit)
         if not val:
@@ -70,7 +76,11 @@ class Corpus:
             )
             val = manifest.pairs("train", data.reverse, limit)
         return cls(
-            manifest, train, val, held_out("test", limit if manifest.kind == "images" else None)
+            manifest,
+            train,
+            val,
+            held_out("test", limit if manifest.kind == "images" else None),
+            dims,
         )
 
     def survey(self, config: Config) -> tuple[Config, list[Domain]]:
@@ -80,22 +90,18 @@ class Corpus:
             [Source.of(read_scan(getattr(case, side).image)) for case in some]
             for side in ("moving", "fixed")
         ]
-        scan_dims = domains[0][0].grid.dims
-        if len(config.data.spacing_mm or [0] * scan_dims) != scan_dims:
-            raise InputError(f"data.spacing_mm needs {scan_dims} numbers for {scan_dims}D scans")
-        if (config.registrar.dims or 2) > scan_dims or (
-            scan_dims == 2 and config.feedback.real_pair == "neighbour"
-        ):
-            raise InputError(
-                "registrar.dims=3 and feedback.real_pair=neighbour need volumes, and these scans are 2D"
-            )
+        _require_dims(config, self.dims)
         resolved = config.model_copy(deep=True)
         resolved.data = derive_layout(config.data, domains[0] + domains[1])
-        resolved.registrar.dims = config.registrar.dims or (3 if scan_dims == 3 else 2)
+        resolved.registrar.dims = config.registrar.dims or self.dims
         if self.manifest.kind == "images":
             resolved.data.align = "none"
-        if not (config.train.minutes or config.train.steps):
-            resolved.train.minutes = 30 if config.data.pairs else 4
+        elif self.manifest.kind == "unpaired" and self.dims == 2 and config.data.align != "none":
+            # Two patients' volumes can be aligned; two slices from anywhere in them cannot.
+            resolved.data.align = "translation"
+        if resolved.data.align != "refinement":
+            resolved.loss.paired = 0
+        resolved.train.minutes, _ = config.budget()
         looks = []
         for sources in domains:
             scaled = [network_source(source, config.data) for source in sources]
@@ -107,38 +113,97 @@ class Corpus:
             looks.append(Domain(float(offset), float(scale), tissue.tolist(), profile.tolist()))
         return resolved, looks
 
-    def sampler(
-        self, config: Config, folder: Path, ranks: Ranks, model: Model | None = None
-    ) -> tuple[Sampler, float]:
-        """Align and store the pairs that `folder` lacks. Also gives the seconds that took."""
-        files = [folder / f"{index}.npy" for index in range(len(self.train))]
+    def sampler(self, config: Config, folder: Path, ranks: Ranks) -> Sampler:
+        """Align and store the pairs that are not yet in the cache, or else in `folder`."""
+        home = Path(config.data.cache or folder).expanduser()
+        files = ranks.lead(
+            lambda: [home / f"{_fingerprint(case, config.data)}.npy" for case in self.train]
+        )
+        self._prepare(files, config, ranks)
+        assert config.data.size_px
+        return Sampler(
+            files, config.data.size_px, config.augment, ranks.device, self.manifest.kind == "images"
+        )
+
+    def realigned(
+        self, sampler: Sampler, model: Model, folder: Path, ranks: Ranks, seconds: float
+    ) -> Sampler:
+        """Align again with the model, for at most `seconds`. Other pairs stay as they were."""
+        files = [folder / f"realigned-{index}.npy" for index in range(len(self.train))]
+        self._prepare(files, model.config, ranks, model, time.monotonic() + seconds)
+        newest = ranks.lead(
+            lambda: [
+                new if new.exists() else old for new, old in zip(files, sampler.files, strict=True)
+            ]
+        )
+        return replace(sampler, files=newest)
+
+    def _prepare(
+        self,
+        files: list[Path],
+        config: Config,
+        ranks: Ranks,
+        model: Model | None = None,
+        deadline: float = math.inf,
+    ) -> None:
         missing = ranks.lead(
             lambda: [index for index, file in enumerate(files) if not file.exists()]
         )
-        started = time.monotonic()
-        with progress_bar(
-            "realign" if model else "align", len(missing), ranks.leads and bool(missing)
-        ) as bar:
 
-            def prepare(index: int) -> None:
-                self._prepare(self.train[index], files[index], config, ranks.device, model)
-                bar.update(min(ranks.count, bar.total - bar.n))
+        def prepare(index: int) -> None:
+            if time.monotonic() >= deadline:
+                return
+            moving, fixed = sources_of(self.train[index], ranks.device)
+            start = aligned = Transform.identity(fixed.grid.dims)
+            if config.data.align != "none":
+                alignment = align(moving, fixed, model, stop_after=config.data.align)
+                start, aligned = alignment.transforms["translation"], alignment.transform
+            write_prepared(files[index], moving, fixed, start, aligned, config.data)
 
-            ranks.map(prepare, missing)
-        assert config.data.size_px
-        sampler = Sampler(
-            files, config.data.size_px, config.augment, ranks.device, self.manifest.kind == "images"
+        map_with_progress("realign" if model else "align", prepare, missing, ranks)
+
+
+def check_data(configs: Mapping[str, Config]) -> None:
+    """Raise what would stop any of these named runs, reading each data set only once."""
+    corpora: dict[str, Corpus] = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, config in configs.items():
+            key = config.data.model_dump_json(include={"pairs", "builtin", "folds"})
+            try:
+                if key not in corpora:
+                    small = config.model_copy(
+                        update={
+                            "data": config.data.model_copy(
+                                update={
+                                    "builtin_cases": (1, 1, 1),
+                                    "folds": config.data.pairs and config.data.folds,
+                                }
+                            )
+                        }
+                    )
+                    corpora[key] = Corpus.read(small, RunFolder(Path(scratch, config.data.builtin)))
+                _require_dims(config, corpora[key].dims)
+            except InputError as error:
+                raise InputError(f"{name}: {error}") from None
+
+
+def _require_dims(config: Config, dims: int) -> None:
+    if len(config.data.spacing_mm or [0] * dims) != dims:
+        raise InputError(f"data.spacing_mm needs {dims} numbers for {dims}D scans")
+    if dims == 2 and (config.registrar.dims == 3 or config.feedback.real_pair == "neighbour"):
+        raise InputError(
+            "registrar.dims=3 and feedback.real_pair=neighbour need volumes, and these scans are 2D"
         )
-        return sampler, ranks.largest(time.monotonic() - started)[0]
+    if dims == 3 and config.loss.cauchy_riemann and config.registrar.dims != 2:
+        raise InputError("loss.cauchy_riemann is defined in 2D only; set registrar.dims=2")
 
-    def _prepare(
-        self, case: Case, file: Path, config: Config, device: torch.device, model: Model | None
-    ) -> None:
-        moving, fixed = sources_of(case, device)
-        start = aligned = Transform.identity(fixed.grid.dims)
-        if config.data.align != "none":
-            alignment = align(moving, fixed, model, stop_after=config.data.align)
-            start, aligned = alignment.transforms["translation"], alignment.transform
-        # Two patients' volumes can be aligned; two slices from anywhere in them cannot.
-        trusted = self.manifest.kind == "pairs" or fixed.grid.dims == 3
-        write_prepared(file, moving, fixed, start, aligned, config.data, trusted)
+
+def _fingerprint(case: Case, data: Data) -> str:
+    """Of all that a prepared pair depends on."""
+    files = [
+        path and (str(path), path.stat().st_size, path.stat().st_mtime_ns)
+        for side in (case.moving, case.fixed)
+        for path in (side.image, side.mask)
+    ]
+    layout = data.model_dump(include={"spacing_mm", "size_px", "intensity", "align"})
+    return hashlib.sha256(repr((__version__, files, layout)).encode()).hexdigest()[:24]

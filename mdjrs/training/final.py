@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from mdjrs.metrics.fid import InceptionFeatures
 from mdjrs.pictures.paint import write_picture
 from mdjrs.reports.evaluation import write_report
 from mdjrs.training.folder import RunFolder
-from mdjrs.training.progress import Progress, progress_bar
+from mdjrs.training.progress import Progress, map_with_progress
 from mdjrs.training.ranks import Ranks
 
 GATE_NEVER_OPENED = (
@@ -32,14 +33,12 @@ def score_model(
     model: Model, cases: Sequence[Case], inception: InceptionFeatures | None, ranks: Ranks
 ) -> tuple[list[CaseResult], dict[str, Any]]:
     judge = SynthesisJudge(model, inception) if model.method.synthesises else None
-    with progress_bar("score", len(cases), ranks.leads) as bar:
-
-        def score(index: int) -> CaseResult:
-            result = _score(model, cases[index], judge, draw=index < PICTURED_CASES)
-            bar.update(min(ranks.count, bar.total - bar.n))
-            return result
-
-        results = ranks.map(score, range(len(cases)))
+    results = map_with_progress(
+        "score",
+        lambda index: _score(model, cases[index], judge, draw=index < PICTURED_CASES),
+        range(len(cases)),
+        ranks,
+    )
     summary = summarise(results)
     if judge:
         judge.features = [part for share in ranks.gather(judge.features) for part in share]
@@ -84,7 +83,11 @@ def describe_training(progress: Progress) -> dict[str, Any]:
 
 
 def write_run_report(
-    folder: RunFolder, model: Model, results: Sequence[CaseResult], summary: dict[str, Any]
+    folder: RunFolder,
+    manifest: Path,
+    model: Model,
+    results: Sequence[CaseResult],
+    summary: dict[str, Any],
 ) -> None:
     if (picture := results[0].picture) is not None:
         write_picture(folder.picture, picture)
@@ -92,6 +95,7 @@ def write_run_report(
     write_report(
         folder.path,
         f"Run {folder.path.resolve().name}",
+        manifest,
         results,
         summary,
         metrics,

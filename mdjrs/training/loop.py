@@ -1,6 +1,6 @@
 """The loop that carries out any method's stages."""
 
-import logging
+import math
 import time
 import uuid
 from collections import defaultdict
@@ -15,7 +15,7 @@ from mdjrs.errors import DivergedError, StoppedError
 from mdjrs.inference.model import Model
 from mdjrs.methods.base import Stage, Step
 from mdjrs.metrics.fid import InceptionFeatures
-from mdjrs.networks.layers import set_precision
+from mdjrs.networks.layers import speed_up
 from mdjrs.training.corpus import Corpus
 from mdjrs.training.folder import RunFolder
 from mdjrs.training.gate import Gate
@@ -25,9 +25,8 @@ from mdjrs.training.tracking import Tracker
 from mdjrs.training.updates import Updater, fastest_precision
 from mdjrs.training.validation import Validator
 
-log = logging.getLogger(__name__)
-GATE_SHARE = 0.08  # Of a timed run, at most.
-REALIGN_SHARE = 0.15
+# The most of a timed run that the gate, and aligning the pairs again, may take.
+GATE_SHARE, REALIGN_SHARE = 0.03, 0.05
 
 
 class Trainer:
@@ -50,7 +49,7 @@ class Trainer:
         )
         self.method, self.config = model.method, model.config
         self.precision = fastest_precision(self.config.train.precision, ranks.device)
-        set_precision(self.method, self.precision)
+        speed_up(self.method, self.precision)
         self.updater = Updater(self.method, ranks, self.precision)
         self.validator = Validator(model, corpus.val, ranks)
         self.stages = [stage for stage in self.method.stages() if stage.share]
@@ -81,26 +80,15 @@ class Trainer:
 
     def _load_pairs(self, stage: Stage) -> None:
         progress, data, minutes = self.progress, self.config.data, self.config.train.minutes
-        if (
-            stage.realigns
-            and data.realign
-            and data.align == "refinement"
-            and progress.stage
-            and not progress.stage_step
-        ):
-            progress.realigned = (
-                not minutes or progress.align_seconds < REALIGN_SHARE * 60 * minutes
+        self.sampler = self.corpus.sampler(self.config, self.folder.prepared, self.ranks)
+        if stage.realigns and data.realign and data.align == "refinement" and progress.stage:
+            seconds = 0 if progress.realigned else REALIGN_SHARE * 60 * (minutes or math.inf)
+            started = time.monotonic()
+            self.sampler = self.corpus.realigned(
+                self.sampler, self.model, self.folder.prepared, self.ranks, seconds
             )
-            if not progress.realigned:
-                log.info("The budget is too short to align the pairs again.")
-        folder = self.folder.prepared / ("second" if progress.realigned else "first")
-        self.sampler, seconds = self.corpus.sampler(
-            self.config, folder, self.ranks, self.model if progress.realigned else None
-        )
-        if progress.realigned:
-            self._spend(seconds)
-        else:
-            progress.align_seconds += seconds
+            self._spend(*self.ranks.largest(time.monotonic() - started))
+            progress.realigned = True
 
     def _spend(self, seconds: float) -> None:
         self.progress.stage_seconds += seconds
@@ -163,9 +151,9 @@ class Trainer:
         progress, seconds = self.progress, self.progress.seconds
         if gate is None or progress.step < progress.gate_due_step:
             return 0
-        if self.config.train.minutes and (made := len(progress.gate_decisions)):
-            if seconds["gate"] * (made + 1) / made > GATE_SHARE * seconds["total"]:
-                return 0
+        made, timed = len(progress.gate_decisions), bool(self.config.train.minutes)
+        if timed and made and seconds["gate"] * (made + 1) / made > GATE_SHARE * seconds["total"]:
+            return 0
         started = time.monotonic()
         decision = gate.decide()
         progress.gate_open, progress.gate_due_step = (

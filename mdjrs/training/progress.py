@@ -1,11 +1,13 @@
 """How far a run has come, in steps or in time."""
 
 import sys
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from tqdm import tqdm
 
 from mdjrs.config.schema import Train
+from mdjrs.training.ranks import Item, Ranks, Result
 
 
 @dataclass
@@ -20,7 +22,6 @@ class Progress:
     seconds: dict[str, float] = field(
         default_factory=lambda: {"total": 0.0, "steps": 0.0, "gate": 0.0}
     )
-    align_seconds: float = 0
     realigned: bool = False
     gate_open: bool = True
     gate_decisions: list[bool] = field(default_factory=list)
@@ -50,3 +51,16 @@ def progress_bar(name: str, total: float, shown: bool, done: float = 0) -> tqdm:
         miniters=0,
         bar_format="{desc:>9} {percentage:3.0f}%|{bar:24}| {elapsed} gone, {remaining} left{postfix}",
     )
+
+
+def map_with_progress(
+    name: str, work: Callable[[Item], Result], items: Sequence[Item], ranks: Ranks
+) -> list[Result]:
+    with progress_bar(name, len(items), ranks.leads and bool(items)) as bar:
+
+        def counted(item: Item) -> Result:
+            result = work(item)
+            bar.update(min(ranks.count, bar.total - bar.n))
+            return result
+
+        return ranks.map(counted, items)

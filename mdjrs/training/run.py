@@ -14,7 +14,14 @@ from typing import Any
 
 import torch
 
-from mdjrs.config.loading import build_config, dump_config, flatten, parse_overrides, read_settings
+from mdjrs.config.loading import (
+    build_config,
+    dump_config,
+    flatten,
+    load_config,
+    parse_overrides,
+    read_settings,
+)
 from mdjrs.config.schema import Config
 from mdjrs.errors import InputError
 from mdjrs.evaluation.results import headline
@@ -36,6 +43,7 @@ FREE_ON_RESUME = (
     "train.log_steps",
     "train.checkpoint_seconds",
     "train.precision",
+    "data.cache",
     "wandb.",
 )
 
@@ -66,7 +74,12 @@ def train(
         )
         ranks.lead(lambda: folder.claim(held))
         if resume and folder.config.exists():
-            settings = _resumed(folder, given)
+            # A null asks for a derived value, which the stored config holds.
+            stored = read_settings(folder.config)
+            settings = build_config(
+                stored
+                | {k: v for k, v in given.items() if v is not None or k.startswith(FREE_ON_RESUME)}
+            )
             if folder.summary.exists():
                 log.info("%s has finished already.", folder.path)
                 return json.loads(read_text(folder.summary))
@@ -75,27 +88,20 @@ def train(
         return _run(settings, folder, ranks, started)
 
 
-def _resumed(folder: RunFolder, given: dict[str, Any]) -> Config:
-    stored = read_settings(folder.config)
-    was, now = (flatten(build_config(s).model_dump(mode="json")) for s in (stored, stored | given))
+def _require_same_run(folder: RunFolder, config: Config) -> None:
+    was, now = (flatten(c.model_dump(mode="json")) for c in (load_config(folder.config), config))
     for key in was:
-        # A null asks for a derived value, which the stored config holds.
-        if now[key] is None and not key.startswith(FREE_ON_RESUME):
-            now[key] = was[key]
-        elif (
-            was[key] != now[key]
-            and not key.startswith(FREE_ON_RESUME)
-            and (key, now[key]) != ("data.align", "refinement")
-        ):
+        if was[key] != now[key] and not key.startswith(FREE_ON_RESUME):
             raise InputError(
                 f"{folder.path} was started with {key}={was[key]}, so it cannot resume with {now[key]}"
             )
-    return build_config(now)
 
 
 def _run(config: Config, folder: RunFolder, ranks: Ranks, started: float) -> dict[str, Any]:
     corpus = ranks.lead(lambda: Corpus.read(config, folder))
     config, domains = ranks.lead(lambda: corpus.survey(config))
+    if ranks.lead(folder.config.exists):
+        ranks.lead(lambda: _require_same_run(folder, config))
     torch.manual_seed(config.seed)
     model = Model(METHODS[config.method](config).to(ranks.device), domains)
     inception = None
@@ -138,7 +144,7 @@ def _finish(trainer: Trainer, started: float) -> dict[str, Any]:
     def publish() -> None:
         assert trainer.tracker
         trainer.tracker.show(trainer.progress.step, "final/images", results[0].picture)
-        final.write_run_report(folder, model, results, summary)
+        final.write_run_report(folder, corpus.manifest.path, model, results, summary)
         shutil.rmtree(folder.prepared, ignore_errors=True)
         for warning in summary["warnings"]:
             log.warning(warning)

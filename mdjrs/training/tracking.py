@@ -4,11 +4,12 @@ import json
 import math
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mdjrs.config import Config
+from mdjrs.config.schema import Config, Wandb
 from mdjrs.errors import InputError
 from mdjrs.training.folder import RunFolder
 
@@ -19,7 +20,13 @@ class Tracker:
     def __init__(self, folder: RunFolder, config: Config, run_id: str, kept_bytes: int) -> None:
         self.run: Any = None
         if config.wandb.mode != "disabled":
-            self.run = _start_wandb(folder, config, run_id)
+            self.run = start_wandb(
+                config.wandb,
+                folder.path,
+                folder.path.resolve().name,
+                config.model_dump(mode="json"),
+                run_id,
+            )
         self.file = folder.metrics.open("ab")
         self.file.truncate(min(kept_bytes, self.file.tell()))
         self.file.seek(0, os.SEEK_END)
@@ -49,8 +56,9 @@ class Tracker:
             self.run.finish(exit_code=0 if summary else 1)
 
 
-def _start_wandb(folder: RunFolder, config: Config, run_id: str) -> Any:
-    settings = config.wandb
+def start_wandb(
+    settings: Wandb, folder: Path, name: str, config: dict, run_id: str | None = None
+) -> Any:
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     import wandb  # Slow to import, and not needed when it is disabled.
 
@@ -60,12 +68,12 @@ def _start_wandb(folder: RunFolder, config: Config, run_id: str) -> Any:
             entity=settings.entity,
             group=settings.group,
             job_type=settings.variant,
-            name=folder.path.resolve().name,
+            name=name,
             id=run_id,
-            dir=folder.path,
+            dir=folder,
             mode=settings.mode,
             resume="allow" if settings.mode == "online" else None,
-            config=config.model_dump(mode="json"),
+            config=config,
             settings=wandb.Settings(silent=True, console="off"),
         )
     except wandb.Error as error:

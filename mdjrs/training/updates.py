@@ -6,6 +6,8 @@ from torch import Tensor, nn
 from mdjrs.methods.base import Method, Phase, Stage, Step
 from mdjrs.training.ranks import Ranks
 
+GRADIENT_LIMIT = 1.0
+
 
 def fastest_precision(setting: str, device: torch.device) -> torch.dtype:
     """Half precision only where the hardware has it: emulated, it is slower than float32."""
@@ -61,11 +63,16 @@ class Updater:
             parts = [*gradients, *terms.values()]
             flat = self.ranks.average(torch.cat([part.reshape(-1) for part in parts]))
             *means, values = flat.split([gradient.numel() for gradient in gradients] + [len(terms)])
+            # Without norm layers, one outsized gradient can throw a generator off for good.
+            length = flat[: -len(terms)].norm() / scale
+            flat[: -len(terms)] *= (GRADIENT_LIMIT / length).clamp(max=1)
             for parameter, mean in zip(parameters, means, strict=True):
                 parameter.grad = torch.empty_like(parameter).copy_(mean.view_as(parameter))
             for network in phase.networks:
                 optimiser = self.optimisers[network]
-                optimiser.param_groups[0]["lr"] = optimiser.defaults["lr"] * rate_factor
+                optimiser.param_groups[0]["lr"] = (
+                    optimiser.defaults["lr"] * stage.rate * rate_factor
+                )
                 self.scaler.step(optimiser)
             losses |= zip(terms, values.clone(), strict=True)
         self.scaler.update()

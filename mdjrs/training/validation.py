@@ -40,7 +40,13 @@ class Validator:
 
     def run(self) -> tuple[Scores, np.ndarray]:
         scores, rows = zip(*self.ranks.map(self._judge, self.cases), strict=True)
-        captions = ["moving", "synthetic"][: len(rows[0]) - 3] + ["moved", "fixed", "Jacobian"]
+        captions = [
+            "moving",
+            *["synthetic"] * self.model.method.synthesises,
+            "moved",
+            "fixed",
+            "Jacobian",
+        ]
         return mean_scores(scores), paint.sheet(rows[:PICTURED_CASES], captions)
 
     def _place(self, case: Case) -> _Placed:

@@ -1,0 +1,175 @@
+"""An ablation matrix, and the runs that it expands into."""
+
+import hashlib
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, ValidationError
+
+from mdjrs.config.loading import (
+    build_config,
+    explain,
+    find_config,
+    flatten,
+    nearest,
+    parse_overrides,
+    read_settings,
+    read_yaml,
+)
+from mdjrs.config.schema import Config, Count, Section
+from mdjrs.errors import InputError
+
+Settings = dict[str, Any]
+
+
+class Matrix(Section):
+    format_version: Literal[1] = 1
+    name: str
+    config: str | None = None
+    base: Settings = {}
+    variants: dict[str, Settings | None] = Field({"default": None}, min_length=1)
+    axes: dict[str, list[Any]] = {}
+    datasets: dict[str, Settings | None] = Field({"phantom": None}, min_length=1)
+    directions: list[Literal["forward", "reverse"]] = Field(["forward"], min_length=1)
+    seeds: list[int] = Field([0], min_length=1)
+    folds: int | None = Field(None, ge=3)
+    ranks: Count = 1
+    reference: str | None = None
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One run. Of the cells that differ only in `sweep`, validation picks one for the tables."""
+
+    dataset: str
+    variant: str
+    sweep: str
+    direction: str
+    fold: int | None
+    config: Config
+
+    @property
+    def name(self) -> str:
+        fold = "" if self.fold is None else f"fold{self.fold}"
+        parts = (
+            self.dataset,
+            self.variant,
+            self.sweep,
+            self.direction,
+            fold,
+            f"seed{self.config.seed}",
+        )
+        return "/".join(filter(None, parts))
+
+    def folder(self, out: Path) -> Path:
+        """Named after the settings and the manifest too, so a changed cell is a new run."""
+        settings = self.config.model_dump_json(exclude={"wandb": True, "data": {"cache"}})
+        manifest = Path(self.config.data.pairs or "")
+        digest = hashlib.sha256(
+            settings.encode() + (manifest.read_bytes() if manifest.is_file() else b"")
+        )
+        return (
+            out
+            / "runs"
+            / f"{re.sub(r'[^A-Za-z0-9=+.-]+', '_', self.name)[:150]}-{digest.hexdigest()[:8]}"
+        )
+
+
+def load_matrix(
+    name: str | Path, overrides: Iterable[str], data_root: Path
+) -> tuple[Matrix, list[Cell]]:
+    """An override is a key of the matrix, such as `seeds`, or a config key for every cell."""
+    path, settings = find_config(name), parse_overrides(overrides)
+    tree = {"name": path.stem} | read_yaml(path)
+    if "seed" in settings:
+        settings["seeds"] = [settings.pop("seed")]
+    for key in Matrix.model_fields.keys() & settings.keys():
+        value = settings.pop(key)
+        tree[key] = _pick(tree, key, value) if key in ("variants", "datasets") else value
+    if unknown := tree.keys() - Matrix.model_fields.keys():
+        key = str(min(unknown, key=str))
+        raise InputError(
+            f"{path}: unknown key '{key}'; did you mean '{nearest(key, Matrix.model_fields)}'?"
+        )
+    try:
+        matrix = Matrix.model_validate(tree)
+    except ValidationError as error:
+        raise InputError(f"{path}: {explain(error)}") from None
+    if matrix.reference and matrix.reference not in matrix.variants:
+        raise InputError(f"{path}: the reference '{matrix.reference}' is not one of the variants")
+    cells = list(_expand(matrix, path.parent, settings, data_root))
+    names = [cell.name for cell in cells]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"{path} lists the run {repeated[0]} twice")
+    return matrix, cells
+
+
+def _pick(tree: Settings, key: str, names: Any) -> Settings:
+    known, wanted = tree.get(key, {}), names if isinstance(names, list) else [names]
+    if unknown := [name for name in wanted if name not in known]:
+        raise InputError(f"'{unknown[0]}' is not one of the {key}: {', '.join(known)}")
+    if key == "variants" and tree.get("reference") not in wanted:
+        tree.pop("reference", None)
+    return {name: known[name] for name in wanted}
+
+
+def _points(axes: Any) -> Iterator[tuple[str, Settings]]:
+    """Each combination of the axes' values, with its name."""
+    if not isinstance(axes, dict) or not all(isinstance(v, list) and v for v in axes.values()):
+        raise InputError("each key of `axes` or `sweep` needs a list of one value or more")
+    for values in itertools.product(*axes.values()):
+        point = dict(zip(axes, values, strict=True))
+        yield ",".join(f"{key}={value}" for key, value in point.items()), point
+
+
+def _expand(matrix: Matrix, home: Path, overrides: Settings, data_root: Path) -> Iterator[Cell]:
+    folds = range(matrix.folds) if matrix.folds else [None]
+    for dataset, variant, (axis, point) in itertools.product(
+        matrix.datasets, matrix.variants, list(_points(matrix.axes))
+    ):
+        own = dict(matrix.variants[variant] or {})
+        file, sweep = own.pop("config", matrix.config), own.pop("sweep", {})
+        settings = read_settings(home / file if (home / file).is_file() else file) if file else {}
+        for layer in (matrix.base, matrix.datasets[dataset] or {}, own, point):
+            settings |= flatten(layer)
+        label = f"{variant},{axis}" if axis else variant
+        for (setting, swept), direction, fold, seed in itertools.product(
+            list(_points(sweep)), matrix.directions, folds, matrix.seeds
+        ):
+            cell = (
+                settings
+                | swept
+                | {"wandb.group": matrix.name, "wandb.variant": label}
+                | overrides
+                | {"seed": seed}
+            )
+            if direction == "reverse":
+                cell["data.reverse"] = True
+            if fold is not None:
+                cell |= {"data.folds": matrix.folds, "data.fold": fold}
+            if pairs := cell.get("data.pairs"):
+                cell["data.pairs"] = str((data_root / Path(str(pairs)).expanduser()).resolve())
+            try:
+                yield Cell(dataset, label, setting, direction, fold, build_config(cell))
+            except InputError as error:
+                raise InputError(f"{dataset}/{label}: {error}") from None
+
+
+def describe_plan(matrix: Matrix, cells: list[Cell]) -> str:
+    """Each run's full name, and what they add up to."""
+    budgets = [cell.config.budget() for cell in cells]
+    minutes = sum(minutes or 0 for minutes, _ in budgets)
+    steps = sum(steps or 0 for minutes, steps in budgets if not minutes)
+    total = " and ".join(
+        [f"{minutes:g} minutes"] * bool(minutes) + [f"{steps} steps"] * bool(steps)
+    )
+    return "\n".join(
+        [
+            *(f"{matrix.name}/{cell.name}" for cell in cells),
+            f"Total budget: {len(cells)} runs, {total} of training",
+        ]
+    )

@@ -1,0 +1,29 @@
+import pytest
+from helpers import TINY
+
+import mdjrs
+from mdjrs.data.builtin import write_generated
+from mdjrs.data.phantom import phantom
+
+
+@pytest.fixture(scope="session")
+def slices(tmp_path_factory):
+    """A manifest of 2D phantoms: three to train, one to validate and two to test."""
+    return write_generated(
+        tmp_path_factory.mktemp("slices"), lambda seed: phantom(seed, (64, 64)), (3, 1, 2)
+    )
+
+
+@pytest.fixture(scope="session")
+def volumes(tmp_path_factory):
+    return write_generated(
+        tmp_path_factory.mktemp("volumes"), lambda seed: phantom(seed, (20, 40, 40)), (2, 1, 1)
+    )
+
+
+@pytest.fixture(scope="session")
+def run(slices, tmp_path_factory):
+    """A finished run, with W&B as it is by default."""
+    folder = tmp_path_factory.mktemp("run")
+    mdjrs.train(pairs=slices, run_dir=folder, overrides=TINY | {"wandb.mode": "offline"})
+    return folder
