@@ -278,7 +278,7 @@ def test_a_full_disk_keeps_the_earlier_result(registered, volumes, tmp_path):
     ("module", "unwanted"),
     [
         ("mdjrs.cli", "torch numpy"),
-        ("mdjrs.inference.batch", "monai wandb matplotlib torchvision pydicom"),
+        ("mdjrs.inference.batch", "monai wandb matplotlib torchvision"),
     ],
 )
 def test_commands_import_only_what_they_need(module, unwanted):

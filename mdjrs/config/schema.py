@@ -160,13 +160,13 @@ class Feedback(Section):
 class Gate(Section):
     mode: Literal["adaptive", "fixed", "off"] = "adaptive"
     """With `off`, every synthetic image trains the registrar."""
-    threshold: Weight = 150
-    """The FID under which a fixed gate is open."""
-    tolerance: Weight = 1.0
-    """An adaptive threshold lies this far from real-against-real towards the untranslated FID."""
+    threshold: Weight = 1500
+    """The FID under which a fixed gate is open. Its scale depends on the three keys below."""
+    tolerance: Weight = 0.25
+    """The adaptive margin, as a share of the FID between the two domains."""
     every_steps: Count = 100
     """Joint steps between decisions."""
-    images: Annotated[int, Field(ge=4)] = 32
+    images: Annotated[int, Field(ge=4)] = 24
     """Slices in each set that is compared."""
     image_px: Annotated[int, Field(ge=75)] = 149
     """The size at which InceptionV3 sees them."""
@@ -175,11 +175,11 @@ class Gate(Section):
 
 
 class Shares(Section):
-    pretrain: Weight = 0.3
+    pretrain: Weight = 0.25
     """The registrar on real pairs."""
-    warmup: Weight = 0.3
+    warmup: Weight = 0.4
     """The generators alone."""
-    joint: Positive = 0.4
+    joint: Positive = 0.35
     """Everything together."""
 
 

@@ -22,8 +22,8 @@ from mdjrs.stages import STAGES
 if TYPE_CHECKING:
     from mdjrs.inference.model import Model
 
-# A model suits a pair if its synthetic images correlate this well with the real ones.
-LEAST_LIKENESS = 0.15
+# A model suits a pair if its synthetic images match the real ones by this share of MIND's score.
+LEAST_LIKENESS = 0.4
 LIKENESS = slice(-2, None)
 
 
@@ -121,7 +121,7 @@ def align(
                 ),
                 best.transform,
             )
-            if guided.pair.score(guided.moved, LIKENESS) > LEAST_LIKENESS:
+            if guided.pair.score(guided.moved, LIKENESS) > LEAST_LIKENESS * best.score:
                 best = guided
             else:
                 result.warnings.append(

@@ -36,7 +36,8 @@ OUTPUT_FILES = (
     "registration.json",
     LABELS_FILE,
 )
-POOR_SCORE = 0.1
+# Refinement brings unrelated images nearly this far, in 2D and in 3D.
+POOR_SCORE = {2: 0.3, 3: 0.2}
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +88,8 @@ class Registration:
             found.append(
                 "nothing moved: the scans were aligned already, or no better match was found"
             )
-        if self.alignment.score < max(POOR_SCORE, self.scores["before"] - 0.02):
+        least = POOR_SCORE[self.fixed.grid.dims] if "refinement" in self.scores else 0.03
+        if self.alignment.score < max(least, self.scores["before"] - 0.02):
             found.append(
                 "the result looks wrong: the scans match poorly; do they show the same anatomy?"
             )

@@ -31,7 +31,7 @@ class Correlation(nn.Module):
         padded = F.pad(moving, [self.radius] * 2 * dims, mode="replicate")
         costs = blur(_ShiftedDistances.apply(padded, fixed), self.SIGMAS[0], shape)
         wider = self.SIGMAS[1] * shape[-1] / fixed.shape[-1]
-        moves = identity([span] * dims, fixed.device)[0].flatten(1) - self.radius
+        moves = identity([span] * dims, fixed.device)[0].flatten(1).to(fixed) - self.radius
         hints = []
         for cost in (costs, blur(costs, wider)):
             cost = cost.flatten(2)

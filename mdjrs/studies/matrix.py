@@ -30,9 +30,9 @@ class Matrix(Section):
     format_version: Literal[1] = 1
     name: str
     config: str | None = None
-    base: Settings = {}
+    base: Settings = Field({})
     variants: dict[str, Settings | None] = Field({"default": None}, min_length=1)
-    axes: dict[str, list[Any]] = {}
+    axes: dict[str, list[Any]] = Field({})
     datasets: dict[str, Settings | None] = Field({"phantom": None}, min_length=1)
     directions: list[Literal["forward", "reverse"]] = Field(["forward"], min_length=1)
     seeds: list[int] = Field([0], min_length=1)

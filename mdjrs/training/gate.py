@@ -12,9 +12,6 @@ from mdjrs.methods.base import Method, X, Y
 from mdjrs.metrics.fid import InceptionFeatures, frechet_distance
 from mdjrs.training.ranks import Ranks
 
-# When two domains already look alike, synthesis only has to come this near to real images.
-LEAST_MARGIN = 1.5
-
 
 @dataclass(frozen=True)
 class Decision:
@@ -38,7 +35,11 @@ class _Reference:
 
 
 class Gate:
-    """Judges G and F on fixed slices, and goes by the worse of the two."""
+    """Judges G and F on fixed slices, and goes by the worse of the two.
+
+    The adaptive threshold lies a margin above the best FID so far, which starts as that of
+    not translating at all. So it tightens as the generators learn, and closes if they slip.
+    """
 
     def __init__(
         self,
@@ -72,7 +73,10 @@ class Gate:
             self._features(synthetic.nan_to_num(), reference.white), reference.features
         )
         real, untranslated = reference.real_fid, reference.untranslated_fid
-        adaptive = max(real + self.settings.tolerance * (untranslated - real), LEAST_MARGIN * real)
+        best = self.method.memory.setdefault(f"best_fid_{target}", torch.tensor(untranslated))
+        # When two domains look alike, the small sample's own bias sets the scale.
+        adaptive = float(best) + self.settings.tolerance * max(untranslated - real, real)
+        best.clamp_(max=fid)
         threshold = self.settings.threshold if self.settings.mode == "fixed" else adaptive
         return Decision(fid, threshold, real, untranslated)
 

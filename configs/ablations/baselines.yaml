@@ -1,0 +1,17 @@
+# MDJRS-Net against the five methods that its paper compares with, on one budget.
+# To cross-validate two of them: --set folds=4 --set seeds=[0] --set variants=[mdjrs,slir]
+base:
+  train.minutes: 4
+  evaluation: {stop_after: network, labels: [1, 2]}
+datasets:
+  t1_t2: {data.pairs: abdomen_t1_t2/pairs.csv}
+  ct_mr: {data.pairs: abdomen_ct_mr/pairs.csv}
+reference: mdjrs
+variants:
+  mdjrs: {}
+  mdjrs_published: {config: paper_small}
+  slir: {method: slir}
+  umdir: {method: umdir}
+  nemar: {method: nemar}
+  adsn: {method: adsn}
+  cyclemorph: {method: cyclemorph}

@@ -1,0 +1,17 @@
+# What each feedback term, the gate and pretraining are worth.
+base:
+  train.minutes: 4
+  evaluation: {stop_after: network, labels: [1, 2]}
+datasets:
+  t1_t2: {data.pairs: abdomen_t1_t2/pairs.csv}
+seeds: [0, 1]
+reference: no_feedback
+variants:
+  no_feedback: {loss: {dadv: 0, dc: 0}}
+  dadv: {loss.dc: 0}
+  dc: {loss.dadv: 0}
+  both_adaptive_gate: {} # The defaults.
+  gate_off: {gate.mode: off}
+  gate_fixed: {gate.mode: fixed}
+  no_pretraining: {train.shares.pretrain: 0}
+  paper_recipe: {config: paper_small}

@@ -1,0 +1,19 @@
+# The paper's four steps from VoxelMorph to its registrar, then σp and the anchor loss.
+# The correlation layer and the known-field term are not the paper's, so only the last row has them.
+base:
+  train.minutes: 4
+  evaluation: {stop_after: network, labels: [1, 2]}
+  registrar.correlation: false
+  loss: {known_field: 0, sigma_p: 0}
+datasets:
+  t1_t2: {data.pairs: abdomen_t1_t2/pairs.csv}
+seeds: [0, 1]
+reference: voxelmorph
+variants:
+  voxelmorph: {registrar: {multiscale: false, diffeomorphic: false, cascade: false}}
+  multiscale: {registrar: {diffeomorphic: false, cascade: false}}
+  diffeomorphic: {registrar.cascade: false}
+  cascade: {}
+  sigma_p: {loss.sigma_p: 0.1}
+  no_anchor: {loss: {sigma_p: 0.1, anchor: 0}}
+  default: {registrar.correlation: true, loss: {sigma_p: 0.1, known_field: 5}}
