@@ -7,7 +7,7 @@ data:
   align: translation
   realign: false
 augment: {rotation_deg: 0, zoom: 0, gamma: 0, warp_px: 5}
-generator: {width: 64, blocks: 9, halvings: 2, norm: instance, skips: false}
+generator: {width: 64, blocks: 9, halvings: 2, norm: instance, skips: false, waves: 0}
 discriminator: {width: 64, layers: 3, pool: 50}
 registrar: {dims: 2, width: 16, squarings: 7, stride: 1, correlation: false}
 loss:
@@ -32,6 +32,7 @@ train:
   batch: 2
   generator_rate: 2e-5
   registrar_rate: 2e-5
+  generator_momentum: 0.5
   joint_rate: 1
   decay: false
   validations: 50

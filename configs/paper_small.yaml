@@ -1,7 +1,7 @@
 # The published recipe of paper.yaml, with networks and slices small enough for a CPU.
 data: {intensity: zscore, align: translation, realign: false}
 augment: {rotation_deg: 0, zoom: 0, gamma: 0}
-generator: {width: 8, blocks: 3, halvings: 2, norm: instance, skips: false}
+generator: {width: 8, blocks: 3, halvings: 2, norm: instance, skips: false, waves: 0}
 registrar: {dims: 2, correlation: false}
 loss:
   anchor: 10
@@ -17,5 +17,7 @@ loss:
 train:
   shares: {pretrain: 1, warmup: 0, joint: 3}
   batch: 2
+  generator_momentum: 0.5
+  generator_rate: 5e-4
   joint_rate: 1
 evaluation: {stop_after: network}

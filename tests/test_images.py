@@ -132,7 +132,9 @@ def test_pictures_keep_ids_and_depth_and_have_no_spacing(tmp_path):
 
 @pytest.mark.parametrize("name", ["a.nii.gz", "a.nii", "a.nrrd", "a.mha", "a.dcm"])
 def test_a_file_cut_short_is_refused(tmp_path, capsys, name):
-    sitk.WriteImage(sitk.GetImageFromArray(np.tile(VOLUME, (1, 4, 4)).astype(np.uint16)), tmp_path / name)
+    sitk.WriteImage(
+        sitk.GetImageFromArray(np.tile(VOLUME, (1, 4, 4)).astype(np.uint16)), tmp_path / name
+    )
     (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-900])
     assert cli("inspect", tmp_path / name) == 2
     assert name in capsys.readouterr().err

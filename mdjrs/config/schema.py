@@ -69,6 +69,8 @@ class Generator(Section):
     """Instance norm is CycleGAN's, but gives each slice its own brightness."""
     skips: bool = True
     """Add encoder features to the decoder, which keeps edges in place."""
+    waves: Annotated[int, Field(ge=0)] = 4
+    """Cosines of the intensity, given as further inputs. With 0 the stem is CycleGAN's."""
 
 
 class Discriminator(Section):
@@ -139,8 +141,8 @@ class Loss(Section):
     identity: Weight = 0
     """Generators: L1 on an image that is already in the target domain."""
     paired: Weight = 10
-    """Generators: L1 against the aligned partner."""
-    structure: Weight = 1
+    """Generators: L1, and a fifth as much local correlation, against the aligned partner."""
+    structure: Weight = 0.5
     """Generators: MIND distance between an image and its translation."""
     dadv: Weight = 0.05
     """Generators: λ, for fooling Dφ."""
@@ -175,9 +177,9 @@ class Gate(Section):
 
 
 class Shares(Section):
-    pretrain: Weight = 0.25
+    pretrain: Weight = 0.2
     """The registrar on real pairs."""
-    warmup: Weight = 0.4
+    warmup: Weight = 0.45
     """The generators alone."""
     joint: Positive = 0.35
     """Everything together."""
@@ -193,8 +195,10 @@ class Train(Section):
     """Slices a step on each rank."""
     slab: Annotated[int, Field(ge=4)] = 16
     """Slices in the one volume a step that a 3D registrar trains on."""
-    generator_rate: Positive = 1e-3
+    generator_rate: Positive = 1.5e-3
     """Adam's learning rate for generators and discriminators."""
+    generator_momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    """Adam's β1 for the generators. It is 0.5 for discriminators and 0.9 for the registrar."""
     registrar_rate: Positive = 1e-3
     """Adam's learning rate for the registrar."""
     joint_rate: Positive = 0.3

@@ -50,6 +50,11 @@ def local_ncc(a: Tensor, b: Tensor, mask: Tensor | None = None, window: int = 9)
     return -masked_mean(_local_correlation(a, b, window), mask).mean()
 
 
+def paired_distance(a: Tensor, b: Tensor, mask: Tensor, body: Tensor) -> Tensor:
+    """For a synthetic image and its aligned partner. Under L1 alone a generator paints a blur."""
+    return l1(a, b, mask) + 0.2 * (1 + local_ncc(a, b, body))
+
+
 def squared_local_ncc(a: Tensor, b: Tensor, mask: Tensor | None = None, window: int = 9) -> Tensor:
     """VoxelMorph's form, which also rewards an edge whose contrast is inverted."""
     return -masked_mean(_local_correlation(a, b, window).square(), mask).mean()

@@ -84,10 +84,11 @@ class Method(nn.Module):
         """Repaint an image of `domain` in the other's style."""
         raise NotImplementedError
 
-    def new_generator(self, inputs: int = 1, outputs: int = 1) -> Generator:
-        size = self.config.generator
-        norm = size.norm == "instance"
-        return Generator(size.width, size.blocks, size.halvings, norm, size.skips, inputs, outputs)
+    def new_generator(self, **changes: int) -> Generator:
+        settings = self.config.generator.model_dump() | {
+            "norm": self.config.generator.norm == "instance"
+        }
+        return Generator(**(settings | changes))
 
     def new_discriminator(self, inputs: int = 1) -> PatchDiscriminator:
         size = self.config.discriminator

@@ -8,7 +8,7 @@ from torch import Tensor
 from mdjrs.config import Config
 from mdjrs.data.sampler import Batch
 from mdjrs.losses.adversarial import deformation_consistency, field_critic, field_forger
-from mdjrs.losses.similarity import l1, mind
+from mdjrs.losses.similarity import mind, paired_distance
 from mdjrs.methods.base import Phase, Stage, Step, Terms, X, Y
 from mdjrs.methods.cyclegan import CycleGanMethod
 from mdjrs.methods.registration import registration_terms
@@ -110,7 +110,8 @@ class MdjrsNet(CycleGanMethod):
         terms: Terms = {}
         if weights.paired:
             painted, real = fakes.flatten(0, 1), batch.images.flatten(0, 1)
-            terms["paired"] = (weights.paired, 2 * l1(painted, real, torch.cat([batch.valid] * 2)))
+            valid, body = torch.cat([batch.valid] * 2), torch.cat([batch.valid * batch.body] * 2)
+            terms["paired"] = (weights.paired, 2 * paired_distance(painted, real, valid, body))
         if weights.structure:
             sources, painted = (as_slices(t.flatten(0, 1)) for t in (batch.images.flip(0), fakes))
             terms["structure"] = (weights.structure, 2 * mind(painted, sources))

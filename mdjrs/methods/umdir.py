@@ -29,7 +29,7 @@ class Codec(nn.Module):
             nn.AdaptiveAvgPool2d(1),
             conv(2, width, APPEARANCE_CHANNELS, 1),
         )
-        self.decoder = new_generator(inputs=SHAPE_CHANNELS + APPEARANCE_CHANNELS)
+        self.decoder = new_generator(waves=0, inputs=SHAPE_CHANNELS + APPEARANCE_CHANNELS)
 
     def decode(self, shape: Tensor, appearance: Tensor) -> Tensor:
         return self.decoder(torch.cat([shape, appearance.expand(-1, -1, *shape.shape[2:])], 1))

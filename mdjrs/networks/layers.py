@@ -57,9 +57,10 @@ class Residual(nn.Module):
     def __init__(self, dims: int, width: int, norm: bool = False) -> None:
         super().__init__()
         normalise = [nn.GroupNorm(width, width, affine=False)] if norm else []
-        self.body = nn.Sequential(
-            block(dims, width, width, norm=norm), conv(dims, width, width), *normalise
-        )
+        last = conv(dims, width, width)
+        self.body = nn.Sequential(block(dims, width, width, norm=norm), last, *normalise)
+        if not norm:  # Starting as the identity keeps a deep stack's output in range.
+            nn.init.zeros_(last.weight)
 
     def forward(self, features: Tensor) -> Tensor:
         return features + self.body(features)

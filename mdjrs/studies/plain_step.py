@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from mdjrs.data.sampler import Batch
 from mdjrs.losses import adversarial
-from mdjrs.losses.similarity import l1, mind
+from mdjrs.losses.similarity import l1, mind, paired_distance
 from mdjrs.methods.base import Step, X, Y
 from mdjrs.methods.mdjrs_net import MdjrsNet
 from mdjrs.methods.registration import registration_terms
@@ -74,7 +74,12 @@ class PlainStep:
             if weights.identity:
                 terms.append(weights.identity * l1(method.translate(real, 1 - d), real))
             if weights.paired:
-                terms.append(weights.paired * l1(self._fake(batch, d), real, batch.valid))
+                terms.append(
+                    weights.paired
+                    * paired_distance(
+                        self._fake(batch, d), real, batch.valid, batch.valid * batch.body
+                    )
+                )
             if weights.structure:
                 terms.append(
                     weights.structure * mind(as_slices(self._fake(batch, d)), as_slices(source))

@@ -43,14 +43,17 @@ class Updater:
     def __init__(self, method: Method, ranks: Ranks, precision: torch.dtype) -> None:
         self.method, self.ranks = method, ranks
         train = method.config.train
+
+        def adam(name: str, network: nn.Module) -> torch.optim.Adam:
+            rate, momentum = train.generator_rate, train.generator_momentum
+            if name == "registrar":
+                rate, momentum = train.registrar_rate, 0.9
+            elif "discriminator" in name:
+                momentum = 0.5
+            return torch.optim.Adam(network.parameters(), rate, (momentum, 0.999), fused=True)
+
         self.optimisers = {
-            network: torch.optim.Adam(
-                network.parameters(),
-                train.registrar_rate if name == "registrar" else train.generator_rate,
-                betas=(0.9 if name == "registrar" else 0.5, 0.999),
-                fused=True,
-            )
-            for name, network in method.named_children()
+            network: adam(name, network) for name, network in method.named_children()
         }
         self.scaler = torch.amp.GradScaler(ranks.device.type, enabled=precision == torch.float16)
 
