@@ -8,7 +8,6 @@ import mdjrs
 from mdjrs.data.builtin import write_generated
 from mdjrs.data.phantom import phantom
 
-
 # Tests run side by side, and threads that fight over a core are very slow.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)

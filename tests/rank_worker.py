@@ -15,8 +15,8 @@ from mdjrs.training.loop import Trainer
 judge, run, thresholds = Gate._judge, Trainer.run, itertools.cycle([1e9, 0])
 
 
-def run_and_save(trainer, told_to_stop):
-    run(trainer, told_to_stop)
+def run_and_save(trainer):
+    run(trainer)
     torch.save(
         trainer.method.state_dict(), Path(trainer.folder.path, f"rank{os.environ['RANK']}.pt")
     )

@@ -99,11 +99,14 @@ def test_a_run_stopped_and_then_killed_resumes_exactly(slices, tmp_path):
         "--run-dir",
     ]
     subprocess.run([*command, tmp_path / "whole"], check=True)
-    for stage, stop, code in (("pretrain", signal.SIGTERM, 143), ("joint", signal.SIGKILL, -9)):
+    for stage, stop, codes in (
+        ("pretrain", signal.SIGTERM, (143, -15)),
+        ("joint", signal.SIGKILL, (-9,)),
+    ):
         with subprocess.Popen([*command, tmp_path / "broken"]) as process:
             wait_for_stage(tmp_path / "broken", stage, process)
             process.send_signal(stop)
-            assert process.wait() == code
+            assert process.wait() in codes
     subprocess.run([*command, tmp_path / "broken"], check=True)
     assert same_weights(*(checkpoint(tmp_path / name)["weights"] for name in ("whole", "broken")))
     assert metrics(tmp_path / "whole") == metrics(tmp_path / "broken")

@@ -1,6 +1,5 @@
 """Discrete search for large motion, after the coupled convex step of Siebert et al. (ConvexAdam)."""
 
-import itertools
 
 import torch
 import torch.nn.functional as F
@@ -8,7 +7,7 @@ from torch import Tensor
 
 from mdjrs.alignment.pair import Features, Pair
 from mdjrs.geometry import fields
-from mdjrs.geometry.filters import blur, resize
+from mdjrs.geometry.filters import blur, resize, shifted
 from mdjrs.geometry.transform import Flow
 
 STRIDE, RADIUS = 3, 4  # In working voxels, and in strides: about 50 mm each way in an abdomen.
@@ -40,12 +39,8 @@ def _costs(source: Features, target: Features) -> Tensor:
     shape = target.body.shape[2:]
     padding = [RADIUS] * 2 * len(shape)
     values, valid = F.pad(source.values, padding, mode="replicate"), F.pad(source.valid, padding)
-    windows = [
-        (..., *(slice(start, start + side) for start, side in zip(corner, shape, strict=True)))
-        for corner in itertools.product(range(2 * RADIUS + 1), repeat=len(shape))
-    ]
-    costs = torch.stack([(values[w] - target.values).square_().sum(1) for w in windows], 1)
-    seen = torch.cat([valid[w] for w in windows], 1)
+    costs = torch.stack([(v - target.values).square_().sum(1) for v in shifted(values, shape)], 1)
+    seen = torch.cat(shifted(valid, shape), 1)
     # A displacement that leaves the field of view costs as much as a fair match inside it.
     share = seen / seen.sum(1, keepdim=True).clamp(min=1e-6)
     costs -= (costs * share).sum(1, keepdim=True)

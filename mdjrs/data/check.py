@@ -1,12 +1,12 @@
 """Every fault in a data set, found before hours are spent on it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import cache
 
 import numpy as np
 
-from mdjrs.data.cases import Side
+from mdjrs.data.cases import Case, Side
 from mdjrs.data.manifest import Manifest
 from mdjrs.errors import InputError
 from mdjrs.geometry.grid import Scan, apply_affine
@@ -16,7 +16,7 @@ from mdjrs.io.landmarks import read_landmarks
 
 def find_faults(manifest: Manifest, show: Callable[[Side, Scan], None] | None = None) -> list[str]:
     """Read every file once. `show` is handed each image that can be read."""
-    faults = list(manifest.faults)
+    faults = manifest.faults + _leaks(manifest.cases)
     dims: dict[Side, int] = {}
 
     @cache
@@ -51,6 +51,19 @@ def find_faults(manifest: Manifest, show: Callable[[Side, Scan], None] | None = 
             if dims.get(side, usual) != usual
         ]
     return faults
+
+
+def _leaks(cases: list[Case]) -> list[str]:
+    by_scan = defaultdict(list)
+    for case in cases:
+        for scan in {case.moving.image, case.fixed.image}:
+            by_scan[scan].append(case)
+    return [
+        f"{case.place}: one patient is in two splits; {scan.name} is also in {first.place}"
+        for scan, (first, *others) in by_scan.items()
+        for case in others
+        if (case.split or "train") != (first.split or "train")
+    ]
 
 
 def require_contrast(image: Scan, name: str) -> None:

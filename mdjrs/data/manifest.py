@@ -65,7 +65,7 @@ def read_manifest(path: Path) -> Manifest:
         manifest = Manifest(path, "pairs", learn2reg.read_cases(path))
     else:
         manifest = _read_csv(path)
-    return replace(manifest, faults=manifest.faults + _clashes(manifest.cases))
+    return replace(manifest, faults=manifest.faults + _repeats(manifest.cases))
 
 
 def _read_csv(path: Path) -> Manifest:
@@ -133,25 +133,13 @@ def _unpaired_cases(root: Path) -> list[Case]:
     return cases
 
 
-def _clashes(cases: list[Case]) -> list[str]:
-    faults = []
-    by_name, by_scan = defaultdict(list), defaultdict(list)
+def _repeats(cases: list[Case]) -> list[str]:
+    by_name = defaultdict(list)
     for case in cases:
         by_name[case.folder_name.casefold()].append(case)
-        for scan in {case.moving.image, case.fixed.image}:
-            by_scan[scan].append(case)
-    for first, *others in by_name.values():
-        for case in others:
-            leak = (
-                f", in two splits ({first.split} and {case.split})"
-                if first.split != case.split
-                else ""
-            )
-            faults.append(f"{case.place}: the subject repeats {first.place}{leak}")
-    for scan, (first, *others) in by_scan.items():
-        faults += [
-            f"{case.place}: one patient is in two splits; {scan.name} is also in {first.place}"
-            for case in others
-            if (case.split or "train") != (first.split or "train")
-        ]
-    return faults
+    return [
+        f"{case.place}: the subject repeats {first.place}"
+        + f", in two splits ({first.split} and {case.split})" * (first.split != case.split)
+        for first, *others in by_name.values()
+        for case in others
+    ]

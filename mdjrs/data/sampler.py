@@ -73,7 +73,7 @@ class Sampler:
         return Batch(images, tinted, valid, layers[:, BODY, None], partners, field)
 
     def _volume(self, rng: np.random.Generator) -> np.ndarray:
-        return np.load(self.files[rng.integers(len(self.files))], mmap_mode="r")
+        return np.load(self.files[int(rng.integers(len(self.files)))], mmap_mode="r")
 
     def _placement(self, rng: np.random.Generator) -> Tensor:
         """Where a training slice's pixels lie, measured from a prepared slice's centre."""

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mdjrs.geometry.filters import blur
+from mdjrs.geometry.filters import blur, crop
 
 
 def mind(image: Tensor, reach: int = 1, sigma: float = 0.8, floor: float = 0.01) -> Tensor:
@@ -20,7 +20,7 @@ def mind(image: Tensor, reach: int = 1, sigma: float = 0.8, floor: float = 0.01)
 
     def neighbour(axis: int, sign: int) -> Tensor:
         starts = [reach + sign * reach * (a == axis) for a in range(dims)]
-        return padded[..., *(slice(s, s + n) for s, n in zip(starts, image.shape[2:], strict=True))]
+        return crop(padded, starts, image.shape[2:])
 
     around = list(itertools.product(range(dims), (-1, 1)))
     pairs = [(a, b) for a, b in itertools.combinations(around, 2) if a[0] != b[0]]

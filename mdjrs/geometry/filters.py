@@ -4,6 +4,7 @@ Each is one small matrix an axis. On a CPU that is many times faster than poolin
 convolution in 3D, and it blurs and resizes in the same pass.
 """
 
+import itertools
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -34,6 +35,19 @@ def _weights(kernel: str, width: float, old: int, new: int, device: torch.device
     else:
         weights = (width / 2 + 0.5 - distance).clamp(0, 1)
     return (weights / weights.sum(1, keepdim=True)).to(device)
+
+
+def crop(image: Tensor, starts: Sequence[int], shape: Sequence[int]) -> Tensor:
+    """A view of `shape` voxels."""
+    for axis, (start, side) in enumerate(zip(starts, shape, strict=True), 2):
+        image = image.narrow(axis, start, side)
+    return image
+
+
+def shifted(padded: Tensor, shape: Sequence[int]) -> list[Tensor]:
+    """Every view of `shape` voxels, in the order of their flattened offsets."""
+    slack = (range(big - side + 1) for big, side in zip(padded.shape[2:], shape, strict=True))
+    return [crop(padded, starts, shape) for starts in itertools.product(*slack)]
 
 
 def blur(image: Tensor, sigma: float, shape: Sequence[int] | None = None) -> Tensor:

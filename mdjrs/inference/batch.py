@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -53,12 +54,15 @@ def register_all(
     """A pair that fails does not stop the others. All failures are raised at the end."""
     check_stage(stop_after, model is not None)
     manifest = read_manifest(pairs)
-    cases = manifest.pairs(split, reverse)
+    # Of two rows with one name, the second is among the faults and must not replace the first.
+    firsts = {case.folder_name.casefold(): case for case in reversed(manifest.cases)}
+    sound = [case for case in manifest.cases if firsts[case.folder_name.casefold()] is case]
+    cases = (replace(manifest, cases=sound, faults=[]) if sound else manifest).pairs(split, reverse)
     log.info("Registering %d pairs (--split %s).", len(cases), split or manifest.default_split)
     outputs = [out / case.folder_name / name for case in cases for name in OUTPUT_FILES]
     protect_inputs(outputs, [file for case in manifest.cases for file in case.files])
     likely_reversed = model is not None and reverse != model.config.data.reverse
-    failures = []
+    failures, written = list(manifest.faults), 0
     for case in cases:
         try:
             result = register_case(case, out / case.folder_name, model, stop_after, likely_reversed)
@@ -70,7 +74,10 @@ def register_all(
                     result.fixed.grid,
                     result.moving.grid,
                 )
+            written += 1
         except (ValueError, OSError, RuntimeError, MemoryError) as error:
             failures.append(f"{case.place}: {error}")
     if failures:
-        raise InputError("\n  ".join([f"{len(failures)} of {len(cases)} pairs failed:", *failures]))
+        raise InputError(
+            "\n  ".join([f"{written} pairs were written, and these failed:", *failures])
+        )

@@ -29,7 +29,7 @@ def read_dicom_folder(folder: Path, choice: int | None, labels: bool) -> Scan:
         raise InputError(f"the folder holds {len(series)} series. Name one of:{listing}")
     headers = series[(choice or 1) - 1]
     if len(headers) == 1:
-        return read_dicom_file(Path(headers[0].filename), labels)
+        return read_dicom_file(Path(str(headers[0].filename)), labels)
     first = headers[0]
     check_size((first.Columns, first.Rows, len(headers)))
     if any(int(header.get("NumberOfFrames") or 1) > 1 for header in headers):

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import nibabel
 import numpy as np
@@ -24,7 +24,7 @@ from mdjrs.io.straighten import unshear
 log = logging.getLogger(__name__)
 sitk.ProcessObject.SetGlobalWarningDisplay(False)
 
-ImageLike = str | Path | sitk.Image | Scan
+ImageLike: TypeAlias = str | Path | sitk.Image | Scan
 NIFTI = (".nii", ".nii.gz", ".hdr", ".img", ".img.gz")
 FREESURFER = (".mgz", ".mgh")
 PICTURES = (".png", ".tif", ".tiff", ".jpg", ".jpeg", ".bmp")

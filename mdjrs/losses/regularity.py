@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mdjrs.geometry.fields import gradients, jacobian_determinant
+from mdjrs.geometry.filters import crop
 
 
 def smooth(field: Tensor) -> Tensor:
@@ -39,8 +40,8 @@ def curvature(field: Tensor) -> Tensor:
     """(Δu)², with the border repeated."""
     dims = field.ndim - 2
     padded = F.pad(field, [1, 1] * dims, mode="replicate")
-    inner = [slice(1, -1)] * dims
-    bends = [padded.diff(n=2, dim=a + 2)[..., *inner[:a], :, *inner[a + 1 :]] for a in range(dims)]
+    starts = [[int(other != axis) for other in range(dims)] for axis in range(dims)]
+    bends = [crop(padded.diff(n=2, dim=a + 2), starts[a], field.shape[2:]) for a in range(dims)]
     return torch.stack(bends).sum(0).square().sum(1).mean()
 
 

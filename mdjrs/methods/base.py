@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
@@ -84,8 +85,8 @@ class Method(nn.Module):
         """Repaint an image of `domain` in the other's style."""
         raise NotImplementedError
 
-    def new_generator(self, **changes: int) -> Generator:
-        settings = self.config.generator.model_dump() | {
+    def new_generator(self, **changes: Any) -> Generator:
+        settings: dict = self.config.generator.model_dump() | {
             "norm": self.config.generator.norm == "instance"
         }
         return Generator(**(settings | changes))

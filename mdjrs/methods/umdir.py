@@ -1,6 +1,7 @@
 """UMDIR-style (Qin et al. 2019): split shape from appearance, and register the shapes."""
 
 from collections.abc import Callable
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -22,7 +23,7 @@ class Codec(nn.Module):
 
     def __init__(self, width: int, new_generator: Callable[..., Generator]) -> None:
         super().__init__()
-        self.shape = new_generator(outputs=SHAPE_CHANNELS)
+        self.shape_of = new_generator(outputs=SHAPE_CHANNELS)
         self.appearance = nn.Sequential(
             block(2, 1, width, stride=2),
             block(2, width, width, stride=2),
@@ -46,7 +47,10 @@ class Umdir(Method):
         self.registrar = self.new_voxelmorph(SHAPE_CHANNELS)
 
     def _shapes(self, x: Tensor, y: Tensor) -> list[Tensor]:
-        codes = [codec.shape(image) for codec, image in zip(self.codecs, (x, y), strict=True)]
+        codes = [
+            cast(Codec, codec).shape_of(image)
+            for codec, image in zip(self.codecs, (x, y), strict=True)
+        ]
         return [nn.functional.instance_norm(code) for code in codes]
 
     def field(self, x: Tensor, y: Tensor) -> Tensor:
@@ -66,14 +70,14 @@ class Umdir(Method):
         images = step.slices().images
         shapes, losses, fakes = self._shapes(*images), [], []
         for own, other in ((X, Y), (Y, X)):
-            codec = self.codecs[own]
+            codec = cast(Codec, self.codecs[own])
             drawn = step.rng.standard_normal((len(images[own]), APPEARANCE_CHANNELS, 1, 1))
             appearance = torch.from_numpy(drawn).to(images)
             fakes.append(codec.decode(shapes[other], appearance))
             losses.append(
                 [
                     l1(codec.decode(shapes[own], codec.appearance(images[own])), images[own]),
-                    l1(nn.functional.instance_norm(codec.shape(fakes[own])), shapes[other]),
+                    l1(nn.functional.instance_norm(codec.shape_of(fakes[own])), shapes[other]),
                     l1(codec.appearance(fakes[own]), appearance),
                     least_squares_forger(self.discriminators[own](fakes[own])),
                 ]

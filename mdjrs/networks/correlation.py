@@ -1,7 +1,7 @@
 """A correlation layer: where each patch of the fixed image best matches the moving one."""
 
-import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from mdjrs.geometry.descriptors import local_contrast
 from mdjrs.geometry.fields import identity
-from mdjrs.geometry.filters import blur
+from mdjrs.geometry.filters import blur, shifted
 
 
 class Correlation(nn.Module):
@@ -40,31 +40,20 @@ class Correlation(nn.Module):
         return torch.cat(hints, 1).unflatten(2, tuple(shape))
 
 
-def _windows(padded: Tensor, fixed: Tensor) -> list[Tensor]:
-    sides = fixed.shape[2:]
-    starts = itertools.product(
-        *(range(big - n + 1) for big, n in zip(padded.shape[2:], sides, strict=True))
-    )
-    return [
-        padded[..., *(slice(s, s + n) for s, n in zip(start, sides, strict=True))]
-        for start in starts
-    ]
-
-
 class _ShiftedDistances(torch.autograd.Function):
     """Squared differences, a channel a shift. Autograd would fill a whole image for each slice."""
 
     @staticmethod
-    def forward(ctx, padded: Tensor, fixed: Tensor) -> Tensor:  # type: ignore[no-untyped-def]
-        differences = torch.cat(_windows(padded, fixed), 1).sub_(fixed)
+    def forward(ctx: Any, padded: Tensor, fixed: Tensor) -> Tensor:
+        differences = torch.cat(shifted(padded, fixed.shape[2:]), 1).sub_(fixed)
         ctx.save_for_backward(padded, fixed, differences)
         return differences.square()
 
     @staticmethod
-    def backward(ctx, gradient: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[no-untyped-def]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
         padded, fixed, differences = ctx.saved_tensors
         slopes = (gradient * differences).mul_(2)
         total = torch.zeros_like(padded)
-        for window, slope in zip(_windows(total, fixed), slopes.split(1, 1), strict=True):
+        for window, slope in zip(shifted(total, fixed.shape[2:]), slopes.split(1, 1), strict=True):
             window += slope
         return total, -slopes.sum(1, keepdim=True)

@@ -99,9 +99,10 @@ def load_matrix(
         matrix = Matrix.model_validate(tree)
     except ValidationError as error:
         raise InputError(f"{path}: {explain(error)}") from None
-    if matrix.reference and matrix.reference not in matrix.variants:
-        raise InputError(f"{path}: the reference '{matrix.reference}' is not one of the variants")
     cells = list(_expand(matrix, path.parent, settings, data_root))
+    variants = dict.fromkeys(cell.variant for cell in cells)
+    if matrix.reference and matrix.reference not in variants:
+        raise InputError(f"{path}: the reference must be one of {'; '.join(variants)}")
     names = [cell.name for cell in cells]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"{path} lists the run {repeated[0]} twice")

@@ -90,7 +90,7 @@ class Variant:
         return {patient: float(np.mean(some)) for patient, some in values.items()}
 
     def seed_deviation(self, score: str) -> float | None:
-        means = defaultdict(list)
+        means: dict[int, list[float]] = defaultdict(list)
         for run in self.runs:
             means[run.cell.config.seed] += [
                 case[score] for case in run.cases if case[score] is not None

@@ -89,7 +89,7 @@ class RunFolder:
         self.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.path / ".lock")
         try:
-            lock.acquire(timeout=0)
+            lock.acquire(timeout=5)  # The ranks of a killed launcher need a moment to leave.
         except Timeout:
             raise InputError(f"another run is using {self.path}") from None
         held.callback(lock.release)

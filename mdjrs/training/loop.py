@@ -21,6 +21,7 @@ from mdjrs.training.folder import RunFolder
 from mdjrs.training.gate import Gate
 from mdjrs.training.progress import Progress, progress_bar
 from mdjrs.training.ranks import Ranks
+from mdjrs.training.stopping import stop_requests
 from mdjrs.training.tracking import Tracker
 from mdjrs.training.updates import Updater, fastest_precision
 from mdjrs.training.validation import Validator
@@ -68,12 +69,13 @@ class Trainer:
 
         self.ranks.lead(start)
 
-    def run(self, told_to_stop: Callable[[], bool]) -> None:
+    def run(self) -> None:
         progress = self.progress
         while progress.stage < len(self.stages):
             stage = self.stages[progress.stage]
             self._load_pairs(stage)
-            self._run_stage(stage, told_to_stop)
+            with stop_requests() as told_to_stop:
+                self._run_stage(stage, told_to_stop)
             progress.stage += 1
             progress.stage_step, progress.stage_seconds, progress.validations = 0, 0, 0
             self._checkpoint()

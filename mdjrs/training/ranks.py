@@ -17,7 +17,8 @@ from torch import Tensor
 from mdjrs.errors import InputError
 
 log = logging.getLogger(__name__)
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,10 @@
 
 import json
 import logging
-import os
 import shutil
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -67,7 +64,7 @@ def train(
     if pairs := pairs or given.get("data.pairs"):
         given["data.pairs"] = str(Path(str(pairs)).expanduser().resolve())
     settings = build_config(given)
-    name = Path(given["data.pairs"]).parent.name if pairs else settings.data.builtin
+    name = _name_after(Path(given["data.pairs"])) if pairs else settings.data.builtin
     with join_ranks() as ranks, ExitStack() as held:
         folder = ranks.lead(
             lambda: RunFolder(Path(run_dir)) if run_dir else RunFolder.default(name, resume)
@@ -86,6 +83,10 @@ def train(
         else:
             ranks.lead(folder.require_unused)
         return _run(settings, folder, ranks, started)
+
+
+def _name_after(pairs: Path) -> str:
+    return pairs.name if pairs.is_dir() else pairs.parent.name
 
 
 def _require_same_run(folder: RunFolder, config: Config) -> None:
@@ -119,8 +120,7 @@ def _run(config: Config, folder: RunFolder, ranks: Ranks, started: float) -> dic
                 folder.path,
                 *sizes,
             )
-        with _stop_requests() as told_to_stop:
-            trainer.run(told_to_stop)
+        trainer.run()
         summary = _finish(trainer, started)
     finally:
         if trainer.tracker:
@@ -152,21 +152,3 @@ def _finish(trainer: Trainer, started: float) -> dict[str, Any]:
 
     ranks.lead(publish)
     return summary
-
-
-@contextmanager
-def _stop_requests() -> Iterator[Callable[[], bool]]:
-    """SIGTERM and Ctrl-C ask for a checkpoint and an exit, and so does the death of torchrun."""
-    asked, launcher = threading.Event(), os.getppid()
-    signals = (
-        (signal.SIGTERM, signal.SIGINT)
-        if threading.current_thread() is threading.main_thread()
-        else ()
-    )
-    previous = {number: signal.signal(number, lambda *_: asked.set()) for number in signals}
-    launched = "TORCHELASTIC_RUN_ID" in os.environ
-    try:
-        yield lambda: asked.is_set() or (launched and os.getppid() != launcher)
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
