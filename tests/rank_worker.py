@@ -1,4 +1,4 @@
-"""Trains under torchrun with a gate that opens and closes in turn, and saves each rank's weights."""
+"""Trains under torchrun with a gate that opens and closes, and saves each rank's weights."""
 
 import itertools
 import os

@@ -142,7 +142,8 @@ def test_a_file_cut_short_is_refused(tmp_path, capsys, name):
 
 def test_a_header_that_claims_too_much_is_refused(tmp_path):
     (tmp_path / "a.nrrd").write_text(
-        "NRRD0004\ntype: float\ndimension: 3\nsizes: 9000 9000 9000\nendian: little\nencoding: raw\n\n"
+        "NRRD0004\ntype: float\ndimension: 3\nsizes: 9000 9000 9000\n"
+        "endian: little\nencoding: raw\n\n"
     )
     with pytest.raises(InputError, match="limit"):
         read_scan(tmp_path / "a.nrrd")

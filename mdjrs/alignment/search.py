@@ -1,5 +1,4 @@
-"""Discrete search for large motion, after the coupled convex step of Siebert et al. (ConvexAdam)."""
-
+"""Discrete search for large motion, after the coupled convex step of ConvexAdam."""
 
 import torch
 import torch.nn.functional as F

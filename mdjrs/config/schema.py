@@ -187,7 +187,7 @@ class Shares(Section):
 
 class Train(Section):
     minutes: Positive | None = None
-    """Wall-clock budget that the stages share. With no `steps` either: 30, or 4 on built-in data."""
+    """Wall-clock budget that the stages share. With no budget: 30, or 4 on built-in data."""
     steps: Count | None = None
     """Budget in steps. With both, the one that runs out first counts."""
     shares: Shares = Shares()

@@ -85,7 +85,7 @@ def require_placed(labels: Scan, image: Scan | None, name: str) -> None:
         and np.allclose(labels.grid.spacing_mm, 1)
     ):
         raise InputError(
-            f"{name} is misplaced: it has its image's size but has lost its position; copy the image's header"
+            f"{name} is misplaced: it has lost its position; copy its image's header to it"
         )
     marked = np.column_stack(np.unravel_index(np.flatnonzero(labels.array)[::7], labels.grid.shape))
     voxels = apply_affine(image.grid.inverse @ labels.grid.affine, marked)

@@ -42,6 +42,7 @@ def sample(image: Tensor, points: Tensor, mode: str = "bilinear") -> Tensor:
     shares = torch.get_num_threads() if batch == 1 and image.is_cpu and count > 2048 else 1
     axes = [(flat[:, a] + 0.5) * (2 / image.shape[a + 2]) - 1 for a in reversed(range(dims))]
     grid = torch.stack(axes, -1)
+    grid.detach().nan_to_num_(0, 2, -2)  # NaN would crash the kernel before a loss could show it.
     if count % shares:
         grid = F.pad(grid, (0, 0, 0, -count % shares))
     grid = grid.view(batch * shares, *[1] * (dims - 1), -1, dims)

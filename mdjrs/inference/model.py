@@ -80,7 +80,7 @@ class Model:
 
     @torch.no_grad()
     def field(self, moving: Tensor, fixed: Tensor, reverse: bool = False) -> Tensor:
-        """R(G(x), y), for images on the networks' grid. A 2D registrar moves no voxel off its slice."""
+        """R(G(x), y), on the networks' grid. A 2D registrar moves no voxel off its slice."""
         pair = torch.cat([moving, fixed], 1).to(self.device)
 
         def predict(both: Tensor) -> Tensor:

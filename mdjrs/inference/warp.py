@@ -41,6 +41,7 @@ def _require_inside(points: torch.Tensor, grid: Grid, name: str) -> None:
     within = fields.inside(fields.map_points(grid.inverse, points), grid.shape).flatten()
     if not within.all():
         raise InputError(
-            f"point {int(within.int().argmin()) + 1} of {name} lies outside the field. Points are in LPS "
-            "millimetres; field.nii.gz takes the fixed scan's, and inverse_field.nii.gz the moving scan's"
+            f"point {int(within.int().argmin()) + 1} of {name} lies outside the field. "
+            "Points are in LPS millimetres; field.nii.gz takes the fixed scan's, and "
+            "inverse_field.nii.gz the moving scan's"
         )

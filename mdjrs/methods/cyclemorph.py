@@ -1,4 +1,4 @@
-"""CycleMorph-style (Kim et al. 2021): no synthesis, and a registrar a direction that undo each other."""
+"""CycleMorph-style (Kim et al. 2021): no synthesis; two registrars that undo each other."""
 
 import torch
 from torch import Tensor, nn

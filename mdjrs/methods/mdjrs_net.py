@@ -124,7 +124,7 @@ class MdjrsNet(CycleGanMethod):
         return step.sampler.draw(step.rng, max(1, count // FEEDBACK_DEPTH), FEEDBACK_DEPTH, partner)
 
     def feedback_terms(self, step: Step, y_i: Tensor, y_j: Tensor, y_j_synthetic: Tensor) -> Terms:
-        """L_dadv and L_dc (Eq. 3 to 5). Their gradients pass through R, which this phase freezes."""
+        """L_dadv and L_dc (Eq. 3 to 5). Their gradients pass through R, which is frozen."""
         if self.config.feedback.moves == "synthetic":
             moving, real, fake = y_j, self.registrar(y_j, y_i), self.registrar(y_j_synthetic, y_i)
         else:

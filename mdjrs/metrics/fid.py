@@ -14,7 +14,8 @@ from mdjrs.errors import InputError
 
 HOW_TO_GET_WEIGHTS = (
     "On a machine with a network, run `hf download timm/inception_v3.tv_in1k model.safetensors`, "
-    "copy the file here and pass --set gate.weights=FILE. Or train without the gate: --set gate.mode=off"
+    "copy the file here and pass --set gate.weights=FILE. "
+    "Or train without the gate: --set gate.mode=off"
 )
 
 

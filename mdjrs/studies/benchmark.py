@@ -131,7 +131,7 @@ def _joint_step(
 
 
 def _against_monai(model: Model, sampler: Sampler, rounds: int) -> Figures:
-    """Forward and backward, on one batch. MONAI's width is the one nearest to ours in parameters."""
+    """Forward and backward, on one batch. MONAI's width is set to match our parameters."""
     registrar = model.method.get_submodule("registrar").requires_grad_()
     batch = Step(model.config, sampler, np.random.default_rng(0)).registrar_batch("warp")
     moving, fixed = batch.partners.flatten(0, 1), batch.images.flatten(0, 1)

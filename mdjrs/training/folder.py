@@ -79,7 +79,8 @@ class RunFolder:
             )
         if found := [path.name for path in names if path.exists()]:
             raise InputError(
-                f"{self.path} already holds {found[0]}; pass --resume to continue it, or choose another --run-dir"
+                f"{self.path} already holds {found[0]}; pass --resume to continue it, "
+                "or choose another --run-dir"
             )
 
     def claim(self, held: ExitStack) -> None:

@@ -49,7 +49,7 @@ def progress_bar(name: str, total: float, shown: bool, done: float = 0) -> tqdm:
         mininterval=0.2 if sys.stderr.isatty() else 20,
         maxinterval=60,
         miniters=0,
-        bar_format="{desc:>9} {percentage:3.0f}%|{bar:24}| {elapsed} gone, {remaining} left{postfix}",
+        bar_format="{desc:>9} {percentage:3.0f}%|{bar:24}| {elapsed}, {remaining} left{postfix}",
     )
 
 

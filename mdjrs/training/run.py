@@ -94,7 +94,8 @@ def _require_same_run(folder: RunFolder, config: Config) -> None:
     for key in was:
         if was[key] != now[key] and not key.startswith(FREE_ON_RESUME):
             raise InputError(
-                f"{folder.path} was started with {key}={was[key]}, so it cannot resume with {now[key]}"
+                f"{folder.path} was started with {key}={was[key]}, "
+                f"so it cannot resume with {now[key]}"
             )
 
 

@@ -11,7 +11,7 @@ LAUNCHER = os.getppid()
 
 @contextmanager
 def stop_requests() -> Iterator[Callable[[], bool]]:
-    """SIGTERM and Ctrl-C count, and so does the death of torchrun, which leaves its ranks running."""
+    """SIGTERM and Ctrl-C count, and so does the death of torchrun, which its ranks outlive."""
     received: list[int] = []
     in_main_thread = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGTERM, signal.SIGINT) if in_main_thread else ()
