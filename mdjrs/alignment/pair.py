@@ -15,7 +15,7 @@ from mdjrs.geometry.grid import Grid
 from mdjrs.geometry.transform import Transform
 
 # The body's box is cut into this many voxels, whatever it is: about 4 mm for an abdomen.
-WORKING_VOXELS = {2: 160**2, 3: 400_000}
+WORKING_VOXELS = {2: 100**2, 3: 400_000}
 MIND_SIGMA = 0.8
 LIKENESS_WEIGHT, LIKENESS_SIGMA, LIKENESS_FLOOR = 0.2, 3.0, 0.03
 

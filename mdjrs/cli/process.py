@@ -23,6 +23,7 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 def run_command(work: Callable[[], object]) -> None:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("mdjrs").setLevel(logging.INFO)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     _keep_freed_memory()
     try:
         work()

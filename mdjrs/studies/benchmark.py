@@ -142,7 +142,7 @@ def _against_monai(model: Model, sampler: Sampler, rounds: int) -> Figures:
 
     def voxelmorph(width: int) -> nn.Module:
         unet = VoxelMorphUNet(dims, 2, 2 * width, (width, *[2 * width] * 5), (width, width))
-        return VoxelMorph(unet, steps, half_res=True, spatial_dims=dims)
+        return VoxelMorph(unet, steps, half_res=dims == 3, spatial_dims=dims)  # Not offered in 2D.
 
     rival = min(
         map(voxelmorph, range(4, 64, 2)), key=lambda network: abs(size(network) - size(registrar))
