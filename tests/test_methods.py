@@ -13,7 +13,7 @@ from mdjrs.methods.base import Step
 from mdjrs.methods.registration import registration_terms
 from mdjrs.metrics.fid import InceptionFeatures
 from mdjrs.networks.correlation import Correlation
-from mdjrs.networks.layers import speed_up
+from mdjrs.networks.layers import conv, speed_up
 from mdjrs.networks.registrar import Registrar
 from mdjrs.studies.plain_step import PlainStep
 from mdjrs.training.corpus import Corpus
@@ -193,3 +193,17 @@ def test_the_gate_opens_for_a_trained_generator_and_closes_when_it_is_corrupted(
         for weight in method.generators[0].parameters():
             weight += 0.3 * torch.randn_like(weight)
     assert not gate.decide().open
+
+
+@pytest.mark.parametrize(
+    ("shape", "stride"), [((2, 9, 12), 1), ((4, 1, 12), 2), ((9, 1), 2), ((3, 9, 12), 1)]
+)
+def test_thin_inputs_get_the_right_weight_gradient_in_bfloat16(shape, stride):
+    torch.manual_seed(0)
+    layer, inputs = conv(len(shape), 32, 32, stride=stride), torch.randn(2, 32, *shape)
+    gradients = []
+    for reduced in (False, True):
+        with torch.autocast("cpu", torch.bfloat16, enabled=reduced):
+            loss = layer(inputs).float().square().sum()
+        gradients += torch.autograd.grad(loss, layer.weight)
+    assert (gradients[1] - gradients[0]).norm() < 0.02 * gradients[0].norm()

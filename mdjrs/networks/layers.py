@@ -36,10 +36,30 @@ def speed_up(module: nn.Module, precision: torch.dtype) -> None:
                     weight.data = weight.data.movedim(1, -1).contiguous().movedim(-1, 1)
 
 
+class _ThinInFloat32(nn.Module):
+    """In bfloat16, oneDNN's weight gradient is garbage when the input has a side under 3."""
+
+    weight: Tensor
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.is_cpu and self.weight.requires_grad and min(input.shape[2:]) < 3:
+            with torch.autocast("cpu", enabled=False):
+                return super().forward(input.float()).to(input.dtype)
+        return super().forward(input)
+
+
+class _Conv2d(_ThinInFloat32, nn.Conv2d):
+    pass
+
+
+class _Conv3d(_ThinInFloat32, nn.Conv3d):
+    pass
+
+
 def conv(
     dims: int, inputs: int, outputs: int, kernel: int = 3, stride: int = 1
 ) -> nn.Conv2d | nn.Conv3d:
-    kind = nn.Conv2d if dims == 2 else nn.Conv3d
+    kind = _Conv2d if dims == 2 else _Conv3d
     return kind(inputs, outputs, kernel, stride, padding=(kernel - 1) // 2)
 
 
