@@ -25,7 +25,7 @@ class Level:
     points: int  # Drawn afresh at each step.
 
 
-LEVELS = (Level(2, 5, 40, 0.25, 0.07, 0.9, 8000), Level(1, 3, 30, 0.2, 0.1, 1.0, 16000))
+LEVELS = (Level(2, 5, 40, 0.3, 0.035, 0.9, 8000), Level(1, 3, 30, 0.25, 0.06, 1.0, 16000))
 
 
 def refine(pair: Pair, moved: Features, level: Level) -> Flow:

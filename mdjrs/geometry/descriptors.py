@@ -26,10 +26,13 @@ def mind(image: Tensor, reach: int = 1, sigma: float = 0.8, floor: float = 0.01)
     pairs = [(a, b) for a, b in itertools.combinations(around, 2) if a[0] != b[0]]
     if dims == 2:  # Four edges say too little, so the centre is compared as well.
         pairs += [(a, (0, 0)) for a in around]
-    distance = blur(torch.cat([neighbour(*a) - neighbour(*b) for a, b in pairs], 1).square(), sigma)
+    # Channel by channel, the blur stays in the cache.
+    distance = torch.cat(
+        [blur((neighbour(*a) - neighbour(*b)).square(), sigma) for a, b in pairs], 1
+    )
     variance = distance.mean(1, keepdim=True)
     variance = variance + floor * variance.mean(tuple(range(1, image.ndim)), keepdim=True) + 1e-8
-    return torch.exp((distance.amin(1, keepdim=True) - distance) / variance)
+    return (distance.amin(1, keepdim=True) - distance).div_(variance).exp_()
 
 
 def local_contrast(image: Tensor, sigma: float, floor: float = 0.03) -> Tensor:

@@ -85,9 +85,9 @@ class Transform:
         wide = grid.window(-margin, tuple((grid.shape + 2 * margin).tolist()))
         padding = np.repeat(margin[::-1], 2).tolist()
         field = torch.nn.functional.pad(self.flow.field, padding, mode="replicate")
-        return Transform(
-            matrix, Flow(fields.invert(field), replace(wide, affine=self.matrix @ wide.affine))
-        )
+        coarse = fields.invert(fields.resize_field(field, [-(-side // 2) for side in wide.shape]))
+        inverse = fields.invert(field, fields.resize_field(coarse, wide.shape), rounds=3)
+        return Transform(matrix, Flow(inverse, replace(wide, affine=self.matrix @ wide.affine)))
 
     def vectors_mm(self, grid: Grid) -> np.ndarray:
         """The whole transform as ITK stores it: (*shape, dims) displacements in LPS."""

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import torch
 
 from mdjrs.data import learn2reg
 from mdjrs.data.cases import Case
@@ -39,10 +43,8 @@ def register_case(
     )
     result.save(out, labels)
     before, after = result.scores["before"], result.alignment.score
-    print(
-        f"{case.subject}: similarity {before:.3f} -> {after:.3f}, {result.folds} folds, in {out}",
-        flush=True,
-    )
+    line = f"{case.subject}: similarity {before:.3f} -> {after:.3f}, {result.folds} folds, in {out}"
+    print(f"{line}\n", end="", flush=True)  # One write, so that threads do not mix lines.
     for warning in result.warnings:
         log.warning("%s: %s", case.subject, warning)
     return result
@@ -62,22 +64,30 @@ def register_all(
     outputs = [out / case.folder_name / name for case in cases for name in OUTPUT_FILES]
     protect_inputs(outputs, [file for case in manifest.cases for file in case.files])
     likely_reversed = model is not None and reverse != model.config.data.reverse
-    failures, written = list(manifest.faults), 0
-    for case in cases:
+
+    def attempt(case: Case) -> str | None:
         try:
             result = register_case(case, out / case.folder_name, model, stop_after, likely_reversed)
             if pairs.suffix.lower() == ".json":
-                learn2reg.write_submission(
-                    out / "submission",
-                    case,
-                    result.vectors_mm,
-                    result.fixed.grid,
-                    result.moving.grid,
-                )
-            written += 1
+                grids = result.fixed.grid, result.moving.grid
+                learn2reg.write_submission(out / "submission", case, result.vectors_mm, *grids)
         except (ValueError, OSError, RuntimeError, MemoryError) as error:
-            failures.append(f"{case.place}: {error}")
-    if failures:
-        raise InputError(
-            "\n  ".join([f"{written} pairs were written, and these failed:", *failures])
-        )
+            return f"{case.place}: {error}"
+        return None
+
+    errors = _two_at_a_time(attempt, cases)
+    if failures := [*manifest.faults, *filter(None, errors)]:
+        heading = f"{errors.count(None)} pairs were written, and these failed:"
+        raise InputError("\n  ".join([heading, *failures]))
+
+
+def _two_at_a_time(work: Callable[[Case], str | None], cases: Sequence[Case]) -> list[str | None]:
+    """Much of a pair's work uses one core, so two pairs on half the threads each finish sooner."""
+    threads = torch.get_num_threads()
+    workers = max(1, min(2, threads, len(cases)))
+    torch.set_num_threads(threads // workers)
+    try:
+        with ThreadPoolExecutor(workers) as pool:
+            return list(pool.map(work, cases))
+    finally:
+        torch.set_num_threads(threads)

@@ -28,6 +28,8 @@ class PatchDiscriminator(ConvNet):
 class FieldDiscriminator(ConvNet):
     """Dφ: tells fields between real images from fields that involve a synthetic one."""
 
+    channels_last = True
+
     def __init__(self, dims: int, width: int = 16) -> None:
         super().__init__()
         self.body = nn.Sequential(

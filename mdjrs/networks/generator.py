@@ -24,7 +24,7 @@ class Generator(ConvNet):
         outputs: int = 1,
     ) -> None:
         super().__init__()
-        self.skips, self.waves = skips, waves
+        self.skips, self.waves, self.channels_last = skips, waves, not norm
         widths = [width * min(2**level, 4) for level in range(halvings + 1)]
         steps = list(itertools.pairwise(widths))
         self.stem = block(2, inputs * (1 + waves), width, 3 if waves else 7, norm=norm)

@@ -13,7 +13,7 @@ class ConvNet(nn.Module):
     """
 
     precision = torch.float32
-    channels_last = False  # Faster for the narrow U-Nets, and slower for a wide generator.
+    channels_last = False  # Up to twice as fast, but slower with instance norm.
 
     def forward(self, inputs: Tensor) -> Tensor:
         reduced = self.precision != torch.float32
