@@ -17,7 +17,7 @@ from mdjrs.geometry.transform import Transform
 # The body's box is cut into this many voxels, whatever it is: about 4 mm for an abdomen.
 WORKING_VOXELS = {2: 100**2, 3: 400_000}
 MIND_SIGMA = 0.8
-LIKENESS_WEIGHT, LIKENESS_SIGMA, LIKENESS_FLOOR = 0.2, 3.0, 0.03
+LIKENESS_WEIGHT, LIKENESS_SIGMA = 0.35, 4.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ class Features:
     def of(cls, view: View) -> Features:
         values = mind(view.image.clamp(min=0), sigma=MIND_SIGMA)
         if view.likeness is not None:
-            contrast = local_contrast(view.likeness, LIKENESS_SIGMA, LIKENESS_FLOOR)
+            contrast = local_contrast(view.likeness, LIKENESS_SIGMA)
             values = torch.cat([values, LIKENESS_WEIGHT * contrast], 1)
         return cls(values, view.body, view.valid)
 

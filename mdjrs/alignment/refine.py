@@ -25,7 +25,8 @@ class Level:
     points: int  # Drawn afresh at each step.
 
 
-LEVELS = (Level(2, 5, 40, 0.3, 0.035, 0.9, 8000), Level(1, 3, 30, 0.25, 0.06, 1.0, 16000))
+COARSE = Level(2, 5, steps=40, rate=0.3, stiffness=0.035, sigma_nodes=0.9, points=8000)
+FINE = Level(1, 3, steps=30, rate=0.25, stiffness=0.06, sigma_nodes=1.0, points=16000)
 
 
 def refine(pair: Pair, moved: Features, level: Level) -> Flow:

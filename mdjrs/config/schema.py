@@ -52,7 +52,7 @@ class Augment(Section):
     """Largest in-plane rotation."""
     zoom: Annotated[float, Field(ge=0, lt=1)] = 0.15
     """Largest change of scale, and of position as a share of half the slice."""
-    gamma: Weight = 0.25
+    gamma: Weight = 0.15
     """Largest log change of gamma, gain and shading."""
     warp_px: Weight = 2.0
     """Typical size of the random warps that make real pairs."""
@@ -142,7 +142,7 @@ class Loss(Section):
     """Generators: L1 on an image that is already in the target domain."""
     paired: Weight = 10
     """Generators: L1, and a fifth as much local correlation, against the aligned partner."""
-    structure: Weight = 0.5
+    structure: Weight = 2.5
     """Generators: MIND distance between an image and its translation."""
     dadv: Weight = 0.05
     """Generators: λ, for fooling Dφ."""

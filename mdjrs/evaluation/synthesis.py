@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from mdjrs.alignment.pair import Pair
-from mdjrs.alignment.refine import LEVELS, refine
+from mdjrs.alignment.refine import COARSE, refine
 from mdjrs.alignment.source import Source
 from mdjrs.data.prepare import network_grid
 from mdjrs.geometry.transform import Transform
@@ -54,7 +54,7 @@ def drift_mm(synthetic: Source, source: Source) -> float:
     """How far anatomy moved: the mean motion that aligns a synthetic scan to its own source."""
     identity = Transform.identity(source.grid.dims)
     pair = Pair(synthetic, source, identity)
-    distance = refine(pair, pair.moved(identity), LEVELS[0]).field.norm(dim=1, keepdim=True)
+    distance = refine(pair, pair.moved(identity), COARSE).field.norm(dim=1, keepdim=True)
     return float(
         masked_mean(distance, pair.target.body * pair.target.valid) * pair.grid.spacing_mm[0]
     )

@@ -57,6 +57,12 @@ def blur(image: Tensor, sigma: float, shape: Sequence[int] | None = None) -> Ten
     return _along_axes(image, [matrix.to(image.dtype) for matrix in matrices])
 
 
+def blur_across_slices(volume: Tensor, sigma: float) -> Tensor:
+    depth = volume.shape[2]
+    matrix = _weights("gaussian", sigma, depth, depth, volume.device)
+    return (matrix @ volume.flatten(3)).view_as(volume)
+
+
 def box_mean(image: Tensor, width: int) -> Tensor:
     """The mean over a window that shrinks at the border."""
     matrices = [_weights("box", width, side, side, image.device) for side in image.shape[2:]]

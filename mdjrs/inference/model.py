@@ -18,6 +18,7 @@ from mdjrs.config import Config
 from mdjrs.data.prepare import network_grid, network_source
 from mdjrs.errors import InputError
 from mdjrs.geometry import fields
+from mdjrs.geometry.filters import blur_across_slices
 from mdjrs.geometry.grid import Grid, Scan
 from mdjrs.geometry.transform import Flow, Transform, points_mm, resample
 from mdjrs.io.files import atomic
@@ -115,11 +116,10 @@ class Model:
         slices = [
             self.method.translate(some, domain) for some in as_slices(image).split(SLICES_AT_ONCE)
         ]
-        return (
-            image.to(source.image.device),
-            torch.cat(slices).view_as(image).to(source.image.device),
-            grid,
-        )
+        both = torch.cat([image, torch.cat(slices).view_as(image)]).to(source.image.device)
+        if grid.dims == 3:  # Slices are painted one by one, which leaves stripes between them.
+            both = blur_across_slices(both, float(grid.spacing_mm[-1] / grid.spacing_mm[0]))
+        return both[:1], both[1:], grid
 
     def with_likeness(self, source: Source, domain: int) -> Source:
         """Add the scan as it looks in each domain. Both come from the networks' grid, so that

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import torch
 
 from mdjrs.alignment.linear import find_translation, fit_affine
-from mdjrs.alignment.pair import Pair
-from mdjrs.alignment.refine import LEVELS, refine
+from mdjrs.alignment.pair import Features, Pair
+from mdjrs.alignment.refine import COARSE, FINE, refine
 from mdjrs.alignment.search import search
 from mdjrs.alignment.source import Source, sources
 from mdjrs.alignment.unfold import unfold
 from mdjrs.data.cases import Case
 from mdjrs.errors import InputError
-from mdjrs.geometry.transform import Transform
+from mdjrs.geometry.transform import Flow, Transform
 from mdjrs.io.images import read_scan
 from mdjrs.stages import STAGES
 
@@ -23,8 +25,9 @@ if TYPE_CHECKING:
     from mdjrs.inference.model import Model
 
 # A model suits a pair if its synthetic images match the real ones by this share of MIND's score.
-LEAST_LIKENESS = 0.4
+LEAST_LIKENESS = 0.2
 LIKENESS = slice(-2, None)
+UNSUITED = "the model does not suit this pair, so its synthetic images were not used"
 
 
 @dataclass
@@ -44,17 +47,32 @@ class Alignment:
         return next(reversed(self.scores.values()))
 
 
-class _Best:
-    """The best transform so far, and the moving scan's features under it."""
+@dataclass(frozen=True, eq=False)
+class _Candidate:
+    """A transform, the moving scan's features under it, and how well those match."""
 
-    def __init__(self, pair: Pair, transform: Transform) -> None:
-        self.pair, self.transform, self.moved = pair, transform, pair.moved(transform)
-        self.score = pair.score(self.moved)
+    pair: Pair
+    transform: Transform
+    moved: Features
+    score: float
 
-    def offer(self, transform: Transform) -> None:
-        moved = self.pair.moved(transform)
-        if (score := self.pair.score(moved)) > self.score:
-            self.transform, self.moved, self.score = transform, moved, score
+    @classmethod
+    def of(cls, pair: Pair, transform: Transform) -> _Candidate:
+        moved = pair.moved(transform)
+        return cls(pair, transform, moved, pair.score(moved))
+
+    def or_better(self, transform: Transform) -> _Candidate:
+        return _best([self, self.of(self.pair, transform)])
+
+    def improved(self, stage: Callable[[Pair, Features], Flow]) -> _Candidate:
+        return self.or_better(self.transform.refined_by(stage(self.pair, self.moved)))
+
+    def unfolded(self) -> _Candidate:
+        return replace(self, transform=unfold(self.transform))
+
+
+def _best(candidates: Iterable[_Candidate]) -> _Candidate:
+    return max(candidates, key=lambda candidate: candidate.score)
 
 
 def sources_of(case: Case, device: torch.device | None = None) -> tuple[Source, Source]:
@@ -90,52 +108,50 @@ def align(
     check_stage(stop_after, model is not None)
     wanted, result = STAGES[: STAGES.index(stop_after) + 1], Alignment()
     shift = starting_point(moving, fixed, model if stop_after == "network" else None)
-    pair = Pair(moving, fixed, shift)
-    best, unmoved = _Best(pair, shift), _Best(pair, Transform.identity(fixed.grid.dims))
+    pair, dims = Pair(moving, fixed, shift), fixed.grid.dims
+    best, unmoved = _Candidate.of(pair, shift), _Candidate.of(pair, Transform.identity(dims))
 
-    def record(stage: str) -> None:
-        result.transforms[stage] = best.transform
+    def record(stage: str, candidate: _Candidate) -> None:
+        result.transforms[stage] = candidate.transform
         # MIND's channels alone, so that scores compare with and without a model.
-        result.scores[stage] = best.pair.score(best.moved, slice(pair.target.values.shape[1]))
+        result.scores[stage] = pair.score(candidate.moved, slice(pair.target.values.shape[1]))
 
     result.scores["before"] = unmoved.score
-    record("translation")
+    record("translation", best)
     if model and stop_after == "network":  # The paper's method, and nothing else.
-        best = _Best(pair, shift.refined_by(model.flow(moving, fixed, shift, reverse)))
-        record("network")
+        flow = model.flow(moving, fixed, shift, reverse)
+        record("network", _Candidate.of(pair, shift.refined_by(flow)))
         return result
     if "linear" in wanted:
-        best.offer(fit_affine(pair, shift, best.moved))
-        if unmoved.score >= best.score and pair.overlap(unmoved.moved) > 0.8 * pair.overlap(
-            best.moved
-        ):
-            best = unmoved
-        record("linear")
+        best = best.or_better(fit_affine(pair, shift, best.moved))
+        if pair.overlap(unmoved.moved) > 0.8 * pair.overlap(best.moved):
+            best = _best([unmoved, best])
+        record("linear", best)
+    rivals = [best]
     if model and "network" in wanted:
         if model.method.synthesises:
-            guided = _Best(
-                Pair(
-                    model.with_likeness(moving, int(reverse)),
-                    model.with_likeness(fixed, int(not reverse)),
-                    shift,
-                ),
-                best.transform,
-            )
-            if guided.pair.score(guided.moved, LIKENESS) > LEAST_LIKENESS * best.score:
+            if guided := _guided(best, shift, model, reverse):
                 best = guided
             else:
-                result.warnings.append(
-                    "the model does not suit this pair, so its synthetic images were not used"
-                )
-        best.offer(best.transform.refined_by(model.flow(moving, fixed, best.transform, reverse)))
-        record("network")
+                result.warnings.append(UNSUITED)
+        flow = model.flow(moving, fixed, best.transform, reverse)
+        predicted = best.or_better(best.transform.refined_by(flow))
+        # A field can raise the score and still lead into a worse basin, so both starts go on.
+        rivals = [best] if predicted is best else [best, predicted]
+        record("network", predicted)
     if "search" in wanted:
-        best.offer(best.transform.refined_by(search(best.pair, best.moved)))
-        best.transform = unfold(best.transform)
-        record("search")
+        rivals = [rival.improved(search).unfolded() for rival in rivals]
+        record("search", _best(rivals))
     if "refinement" in wanted:
-        for level in LEVELS:
-            best.offer(best.transform.refined_by(refine(best.pair, best.moved, level)))
-        best.transform = unfold(best.transform)
-        record("refinement")
+        best = _best(rival.improved(partial(refine, level=COARSE)) for rival in rivals)
+        record("refinement", best.improved(partial(refine, level=FINE)).unfolded())
     return result
+
+
+def _guided(plain: _Candidate, shift: Transform, model: Model, reverse: bool) -> _Candidate | None:
+    """The same transform judged with the model's synthetic images too, if those suit the pair."""
+    moving = model.with_likeness(plain.pair.moving, int(reverse))
+    fixed = model.with_likeness(plain.pair.fixed, int(not reverse))
+    guided = _Candidate.of(Pair(moving, fixed, shift), plain.transform)
+    suited = guided.pair.score(guided.moved, LIKENESS) > LEAST_LIKENESS * plain.score
+    return guided if suited else None
