@@ -177,9 +177,9 @@ class Gate(Section):
 
 
 class Shares(Section):
-    pretrain: Weight = 0.2
+    pretrain: Weight = 0.3
     """The registrar on real pairs."""
-    warmup: Weight = 0.45
+    warmup: Weight = 0.35
     """The generators alone."""
     joint: Positive = 0.35
     """Everything together."""
