@@ -10,7 +10,7 @@ from torch import Tensor
 
 from mdjrs.alignment.source import Source, View
 from mdjrs.geometry.descriptors import local_contrast, mind
-from mdjrs.geometry.filters import shrink
+from mdjrs.geometry.filters import blur, shrink
 from mdjrs.geometry.grid import Grid
 from mdjrs.geometry.transform import Transform
 
@@ -30,7 +30,9 @@ class Features:
 
     @classmethod
     def of(cls, view: View) -> Features:
-        values = mind(view.image.clamp(min=0), sigma=MIND_SIGMA)
+        image = view.image.clamp(min=0)
+        # Resampling softens edges, and an unsharp mask gives them back.
+        values = mind(2 * image - blur(image, 1.0), sigma=MIND_SIGMA)
         if view.likeness is not None:
             contrast = local_contrast(view.likeness, LIKENESS_SIGMA)
             values = torch.cat([values, LIKENESS_WEIGHT * contrast], 1)
