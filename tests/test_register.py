@@ -225,6 +225,16 @@ def test_one_bad_pair_loses_no_other_and_names_stay_text(slices, tmp_path, capsy
     assert "\n'=<b>x" in (tmp_path / "e/cases.csv").read_text()
 
 
+def test_pairs_registered_side_by_side_equal_those_registered_in_turn(slices, tmp_path):
+    for threads in (2, 1):
+        torch.set_num_threads(threads)
+        assert cli("register", "--pairs", slices, "--out", tmp_path / str(threads)) == 0
+        assert torch.get_num_threads() == threads
+    for subject in ("test000", "test001"):
+        both, alone = (array_of(tmp_path / run / subject / "field.nii.gz") for run in "21")
+        assert np.allclose(both, alone, atol=0.01)
+
+
 def test_no_command_overwrites_its_input(registered, volumes, capsys):
     moved, field = registered / "moved.nii.gz", registered / "field.nii.gz"
     before = moved.read_bytes()

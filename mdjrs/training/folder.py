@@ -26,8 +26,9 @@ class RunFolder:
         """runs/NAME, then runs/NAME-2 and so on; the latest of them to resume."""
         paths = (Path("runs", name if n == 1 else f"{name}-{n}") for n in itertools.count(1))
         taken = list(itertools.takewhile(Path.exists, paths))
-        if resume and taken:
-            return cls(taken[-1])
+        begun = [path for path in taken if cls(path).config.exists()]
+        if resume and begun:
+            return cls(begun[-1])
         return cls(Path("runs", f"{name}-{len(taken) + 1}" if taken else name))
 
     @property
