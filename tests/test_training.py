@@ -135,6 +135,20 @@ def test_a_run_folder_is_never_overwritten_shared_or_resumed_as_another(
     )
 
 
+def test_a_run_that_cannot_start_leaves_no_folder(tmp_path):
+    assert cli("train", "--pairs", tmp_path / "absent.csv", "--run-dir", tmp_path / "run") == 2
+    assert not (tmp_path / "run").exists()
+
+
+def test_files_of_format_1_still_open_and_resume(tmp_path):
+    shutil.copytree(ROOT / "tests/format_1", tmp_path, dirs_exist_ok=True)
+    stored = checkpoint(tmp_path)
+    assert same_weights(mdjrs.load_model(tmp_path, "cpu").method.state_dict(), stored["weights"])
+    summary = mdjrs.train(run_dir=tmp_path, resume=True)
+    assert summary["steps"] == stored["progress"]["step"]
+    assert summary["dice"] > summary["dice_before"]
+
+
 def test_a_non_finite_loss_is_named_and_the_last_good_checkpoint_kept(
     slices, tmp_path, monkeypatch, capsys
 ):

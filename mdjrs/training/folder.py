@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import shutil
 import zipfile
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from mdjrs.inference.model import MODEL_FILE
 from mdjrs.io.files import atomic
 
 FORMAT_VERSION = 1
+LOCK_FILE = ".lock"
 
 
 @dataclass(frozen=True)
@@ -88,13 +90,20 @@ class RunFolder:
         """Lock the folder until `held` closes or until the process ends, however it ends."""
         if self.path.is_file():
             raise InputError(f"{self.path} is a file, and --run-dir needs a folder")
+        new = not self.path.exists()
         self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / ".lock")
+        lock = FileLock(self.path / LOCK_FILE)
         try:
             lock.acquire(timeout=5)  # The ranks of a killed launcher need a moment to leave.
         except Timeout:
             raise InputError(f"another run is using {self.path}") from None
         held.callback(lock.release)
+        if new:
+            held.callback(self._remove_if_empty)
+
+    def _remove_if_empty(self) -> None:
+        if all(entry.name == LOCK_FILE for entry in self.path.iterdir()):
+            shutil.rmtree(self.path, ignore_errors=True)
 
     def save_checkpoint(self, state: dict) -> None:
         with atomic(self.checkpoint, durable=True) as scratch, scratch.open("wb") as file:
