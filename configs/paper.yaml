@@ -25,7 +25,7 @@ loss:
   structure: 0
   dadv: 0.5
   dc: 10
-gate: {image_px: 299, images: 128, every_steps: 510}
+gate: {image_px: 299, images: 128, blur_px: 0, every_steps: 510}
 train:
   steps: 510000 # Two stages of 500 epochs, over 1,020 slice pairs, two at a time.
   shares: {pretrain: 1, warmup: 0, joint: 1}

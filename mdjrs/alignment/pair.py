@@ -16,7 +16,7 @@ from mdjrs.geometry.transform import Transform
 
 # The body's box is cut into this many voxels, whatever it is: about 4 mm for an abdomen.
 WORKING_VOXELS = {2: 100**2, 3: 400_000}
-MIND_SIGMA = 0.8
+MIND_SIGMA, SHARPENING = 0.8, 0.5
 LIKENESS_WEIGHT, LIKENESS_SIGMA = 0.35, 4.0
 
 
@@ -32,7 +32,7 @@ class Features:
     def of(cls, view: View) -> Features:
         image = view.image.clamp(min=0)
         # Resampling softens edges, and an unsharp mask gives them back.
-        values = mind(2 * image - blur(image, 1.0), sigma=MIND_SIGMA)
+        values = mind(image + SHARPENING * (image - blur(image, 1.0)), sigma=MIND_SIGMA)
         if view.likeness is not None:
             contrast = local_contrast(view.likeness, LIKENESS_SIGMA)
             values = torch.cat([values, LIKENESS_WEIGHT * contrast], 1)

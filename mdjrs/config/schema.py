@@ -162,8 +162,8 @@ class Feedback(Section):
 class Gate(Section):
     mode: Literal["adaptive", "fixed", "off"] = "adaptive"
     """With `off`, every synthetic image trains the registrar."""
-    threshold: Weight = 1500
-    """The FID under which a fixed gate is open. Its scale depends on the three keys below."""
+    threshold: Weight = 1000
+    """The FID under which a fixed gate is open. Its scale depends on the last four keys."""
     tolerance: Weight = 0.25
     """The adaptive margin, as a share of the FID between the two domains."""
     every_steps: Count = 100
@@ -172,6 +172,8 @@ class Gate(Section):
     """Slices in each set that is compared."""
     image_px: Annotated[int, Field(ge=75)] = 149
     """The size at which InceptionV3 sees them."""
+    blur_px: Weight = 1.5
+    """Both sets are blurred first, or FID would rank by sharpness, which the registrar ignores."""
     weights: str = "timm/inception_v3.tv_in1k"
     """A Hugging Face repository, a file in torchvision's layout, or `pytorch-fid`."""
 

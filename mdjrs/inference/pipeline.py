@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import TYPE_CHECKING
 
 import torch
 
 from mdjrs.alignment.linear import find_translation, fit_affine
 from mdjrs.alignment.pair import Features, Pair
-from mdjrs.alignment.refine import COARSE, FINE, refine
+from mdjrs.alignment.refine import COARSE, FINE, Level, refine
 from mdjrs.alignment.search import search
 from mdjrs.alignment.source import Source, sources
 from mdjrs.alignment.unfold import unfold
 from mdjrs.data.cases import Case
 from mdjrs.errors import InputError
-from mdjrs.geometry.transform import Flow, Transform
+from mdjrs.geometry.transform import Transform
 from mdjrs.io.images import read_scan
 from mdjrs.stages import STAGES
 
@@ -64,8 +63,14 @@ class _Candidate:
     def or_better(self, transform: Transform) -> _Candidate:
         return _best([self, self.of(self.pair, transform)])
 
-    def improved(self, stage: Callable[[Pair, Features], Flow]) -> _Candidate:
-        return self.or_better(self.transform.refined_by(stage(self.pair, self.moved)))
+    def searched(self) -> list[_Candidate]:
+        """The search is coarse, so it can lower the score and still find the better basin."""
+        transform = unfold(self.transform.refined_by(search(self.pair, self.moved)))
+        found = self.of(self.pair, transform)
+        return [found] if found.score > self.score else [self.unfolded(), found]
+
+    def refined(self, level: Level) -> _Candidate:
+        return self.or_better(self.transform.refined_by(refine(self.pair, self.moved, level)))
 
     def unfolded(self) -> _Candidate:
         return replace(self, transform=unfold(self.transform))
@@ -140,11 +145,11 @@ def align(
         rivals = [best] if predicted is best else [best, predicted]
         record("network", predicted)
     if "search" in wanted:
-        rivals = [rival.improved(search).unfolded() for rival in rivals]
+        rivals = [found for rival in rivals for found in rival.searched()]
         record("search", _best(rivals))
     if "refinement" in wanted:
-        best = _best(rival.improved(partial(refine, level=COARSE)) for rival in rivals)
-        record("refinement", best.improved(partial(refine, level=FINE)).unfolded())
+        best = _best(rival.refined(COARSE) for rival in rivals)
+        record("refinement", best.refined(FINE).unfolded())
     return result
 
 

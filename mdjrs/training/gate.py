@@ -8,6 +8,7 @@ from torch import Tensor
 
 from mdjrs.config.schema import Augment
 from mdjrs.data.sampler import Sampler
+from mdjrs.geometry.filters import blur
 from mdjrs.methods.base import Method, X, Y
 from mdjrs.metrics.fid import InceptionFeatures, frechet_distance
 from mdjrs.training.ranks import Ranks
@@ -93,6 +94,7 @@ class Gate:
         return _Reference(first[1 - target], features, white, real, untranslated)
 
     def _features(self, slices: Tensor, white: tuple[float, float]) -> Tensor:
+        slices = blur(slices, self.settings.blur_px) if self.settings.blur_px else slices
         with torch.autocast(
             slices.device.type, enabled=self.precision == torch.bfloat16, dtype=torch.bfloat16
         ):
