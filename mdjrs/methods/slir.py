@@ -5,9 +5,9 @@ from torch import Tensor
 from mdjrs.config import Config
 from mdjrs.geometry.fields import warp
 from mdjrs.losses.regularity import smooth
-from mdjrs.losses.similarity import local_ncc, mutual_information
+from mdjrs.losses.similarity import mutual_information, squared_local_ncc
 from mdjrs.methods.base import Phase, Stage, Step, Terms, X, Y
-from mdjrs.methods.cyclegan import CycleGanMethod
+from mdjrs.methods.cyclegan import UNPAIRED_WEIGHTS, CycleGanMethod
 
 
 class Slir(CycleGanMethod):
@@ -30,15 +30,15 @@ class Slir(CycleGanMethod):
 
     def generator_terms(self, step: Step) -> Terms:
         batch = step.slices()
-        terms, fakes, _ = self.cyclegan_terms(step, batch)
+        terms, fakes, _ = self.cyclegan_terms(step, batch, UNPAIRED_WEIGHTS)
         shared = mutual_information(fakes.flatten(0, 1), batch.images.flip(0).flatten(0, 1))
-        return terms | {"mutual_information": (1, shared)}
+        return terms | {"mutual_information": (5, shared)}
 
     def registrar_terms(self, step: Step) -> Terms:
         batch = step.misaligned_batch()
         synthetic, y = self.translate(batch.partners[X], X), batch.images[Y]
         field = self.registrar(synthetic, y)
         return {
-            "local_ncc": (1, local_ncc(warp(synthetic, field), y, batch.valid)),
+            "local_ncc": (1, squared_local_ncc(warp(synthetic, field), y, batch.valid)),
             "smooth": (1, smooth(field)),
         }
