@@ -131,7 +131,8 @@ def test_training_from_two_unpaired_folders(tmp_path, slices):
             shutil.copy(slices.parent / f"train00{n}_{side}.nii.gz", tmp_path / name)
     summary = mdjrs.train(pairs=tmp_path, run_dir=tmp_path / "run", overrides=TINY)
     assert summary["dice"] is None
-    assert mdjrs.load_model(tmp_path / "run").config.loss.paired == 0
+    loss = mdjrs.load_model(tmp_path / "run").config.loss
+    assert (loss.paired, loss.adversarial, loss.cycle, loss.identity) == (0, 1, 10, 5)
 
 
 def test_labels_on_another_grid_are_moved_by_where_they_lie(tmp_path, slices):

@@ -134,12 +134,12 @@ class Loss(Section):
     """Start from `sigma_p`, raise it while fields fold and lower it while they do not."""
     known_field: Weight = 5
     """Registrar: error against the field that made the pair, where that is known."""
-    adversarial: Weight = 0.1
-    """Generators: least-squares GAN."""
-    cycle: Weight = 2
-    """Generators: L1 after a round trip."""
-    identity: Weight = 0
-    """Generators: L1 on an image that is already in the target domain."""
+    adversarial: Weight | None = None
+    """Generators: least-squares GAN. If not given, 0.1 beside `paired`, and otherwise 1."""
+    cycle: Weight | None = None
+    """Generators: L1 after a round trip. If not given, 2 or 10 likewise."""
+    identity: Weight | None = None
+    """Generators: L1 on an image already in the target domain. If not given, 0 or 5 likewise."""
     paired: Weight = 10
     """Generators: L1, and a fifth as much local correlation, against the aligned partner."""
     structure: Weight = 2.5
@@ -265,6 +265,13 @@ class Config(Section):
         if self.train.minutes or self.train.steps:
             return self.train.minutes, self.train.steps
         return (30 if self.data.pairs else 4), None
+
+    def cyclegan_weights(self) -> list[float]:
+        """Adversarial, cycle and identity. Without aligned pairs, weak ones learn no contrast."""
+        loss = self.loss
+        usual = (0.1, 2, 0) if self.method == "mdjrs" and loss.paired else (1, 10, 5)
+        given = loss.adversarial, loss.cycle, loss.identity
+        return [float(b if a is None else a) for a, b in zip(given, usual, strict=True)]
 
     @model_validator(mode="after")
     def _agree(self) -> Self:

@@ -8,7 +8,7 @@ from mdjrs.geometry.fields import warp
 from mdjrs.losses.regularity import smooth
 from mdjrs.losses.similarity import dissimilarity, mind
 from mdjrs.methods.base import Phase, Stage, Step, Terms, X, Y
-from mdjrs.methods.cyclegan import UNPAIRED_WEIGHTS, CycleGanMethod
+from mdjrs.methods.cyclegan import CycleGanMethod
 from mdjrs.networks.layers import conv
 
 
@@ -44,7 +44,7 @@ class Adsn(CycleGanMethod):
 
     def generator_terms(self, step: Step) -> Terms:
         batch = step.slices()
-        terms, fakes, _ = self.cyclegan_terms(step, batch, UNPAIRED_WEIGHTS)
+        terms, fakes, _ = self.cyclegan_terms(step, batch)
         return terms | {
             "structure": (10, mind(fakes.flatten(0, 1), batch.images.flip(0).flatten(0, 1)))
         }

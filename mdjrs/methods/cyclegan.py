@@ -4,15 +4,11 @@ import torch
 from torch import Tensor, nn
 
 from mdjrs.config import Config
-from mdjrs.config.schema import Loss
 from mdjrs.data.sampler import Batch
 from mdjrs.losses.adversarial import least_squares_critic, least_squares_forger
 from mdjrs.losses.similarity import l1
 from mdjrs.methods.base import Method, Phase, Step, Terms, X, Y
 from mdjrs.networks.layers import as_slices
-
-# CycleGAN's own weights. The config's lean on aligned pairs, and alone they learn no contrast.
-UNPAIRED_WEIGHTS = Loss(adversarial=1, cycle=10, identity=5)
 
 
 class CycleGanMethod(Method):
@@ -32,23 +28,19 @@ class CycleGanMethod(Method):
         """From (x, y) to (F(y), G(x)): like a batch's images, ordered by the domain they are in."""
         return torch.stack([self.translate(images[Y], Y), self.translate(images[X], X)])
 
-    def cyclegan_terms(
-        self, step: Step, batch: Batch, weights: Loss
-    ) -> tuple[Terms, Tensor, Tensor]:
+    def cyclegan_terms(self, step: Step, batch: Batch) -> tuple[Terms, Tensor, Tensor]:
         """L_cyclegan, with the translated and the cycled images for other terms to share."""
+        adversarial, cycle, identity = self.config.cyclegan_weights()
         fakes = self.repaint(batch.tinted)
         cycled = self.repaint(fakes)
         step.shared |= {"reals": batch.images, "fakes": fakes.detach()}
         fooling = [least_squares_forger(self.discriminators[d](fakes[d])) for d in (X, Y)]
         terms: Terms = {
-            "adversarial": (weights.adversarial, fooling[X] + fooling[Y]),
-            "cycle": (weights.cycle, 2 * l1(cycled, batch.images)),
+            "adversarial": (adversarial, fooling[X] + fooling[Y]),
+            "cycle": (cycle, 2 * l1(cycled, batch.images)),
         }
-        if weights.identity:
-            terms["identity"] = (
-                weights.identity,
-                2 * l1(self.repaint(batch.images.flip(0)), batch.images),
-            )
+        if identity:
+            terms["identity"] = (identity, 2 * l1(self.repaint(batch.images.flip(0)), batch.images))
         return terms, fakes, cycled
 
     def discriminator_phase(self) -> Phase:

@@ -91,7 +91,7 @@ class MdjrsNet(CycleGanMethod):
     def generator_terms(self, step: Step, feedback: bool) -> Terms:
         """L_syn (Eq. 6), and the two terms that hold the generators to the anatomy."""
         batch = self.feedback_batch(step) if feedback else step.slices()
-        terms, fakes, cycled = self.cyclegan_terms(step, batch, self.config.loss)
+        terms, fakes, cycled = self.cyclegan_terms(step, batch)
         terms |= self._anatomy_terms(batch, fakes)
         if feedback:
             twins = cycled if self.config.feedback.synthetic == "cycle" else fakes

@@ -7,7 +7,7 @@ from mdjrs.geometry.fields import warp
 from mdjrs.losses.regularity import smooth
 from mdjrs.losses.similarity import mutual_information, squared_local_ncc
 from mdjrs.methods.base import Phase, Stage, Step, Terms, X, Y
-from mdjrs.methods.cyclegan import UNPAIRED_WEIGHTS, CycleGanMethod
+from mdjrs.methods.cyclegan import CycleGanMethod
 
 
 class Slir(CycleGanMethod):
@@ -30,7 +30,7 @@ class Slir(CycleGanMethod):
 
     def generator_terms(self, step: Step) -> Terms:
         batch = step.slices()
-        terms, fakes, _ = self.cyclegan_terms(step, batch, UNPAIRED_WEIGHTS)
+        terms, fakes, _ = self.cyclegan_terms(step, batch)
         shared = mutual_information(fakes.flatten(0, 1), batch.images.flip(0).flatten(0, 1))
         return terms | {"mutual_information": (5, shared)}
 

@@ -56,12 +56,13 @@ class PlainStep:
 
     def generator_loss(self, batch: Batch) -> Tensor:
         method, weights, terms = self.method, self.weights, []
+        fooling, cycle, identity = method.config.cyclegan_weights()
         for d in (X, Y):
             real, source = batch.images[d], batch.images[1 - d]
             terms += [
-                weights.adversarial
+                fooling
                 * adversarial.least_squares_forger(method.discriminators[d](self._fake(batch, d))),
-                weights.cycle * l1(self._cycled(batch, d), real),
+                cycle * l1(self._cycled(batch, d), real),
                 weights.dadv
                 / 2
                 * adversarial.field_forger(method.field_discriminator(self._field(batch, d, True))),
@@ -71,8 +72,8 @@ class PlainStep:
                     real, self._field(batch, d, False), self._field(batch, d, True)
                 ),
             ]
-            if weights.identity:
-                terms.append(weights.identity * l1(method.translate(real, 1 - d), real))
+            if identity:
+                terms.append(identity * l1(method.translate(real, 1 - d), real))
             if weights.paired:
                 terms.append(
                     weights.paired

@@ -99,8 +99,10 @@ class Corpus:
         elif self.manifest.kind == "unpaired" and self.dims == 2 and config.data.align != "none":
             # Two patients' volumes can be aligned; two slices from anywhere in them cannot.
             resolved.data.align = "translation"
+        loss = resolved.loss
         if resolved.data.align != "refinement":
-            resolved.loss.paired = 0
+            loss.paired = 0
+        loss.adversarial, loss.cycle, loss.identity = resolved.cyclegan_weights()
         resolved.train.minutes, _ = config.budget()
         looks = []
         for sources in domains:
