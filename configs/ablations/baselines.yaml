@@ -1,5 +1,5 @@
 # MDJRS-Net against the five methods that its paper compares with, on one budget.
-# To cross-validate two of them: --set folds=4 --set seeds=[0] --set variants=[mdjrs,slir]
+# To cross-validate two of them: --set folds=3 --set variants=[mdjrs,cyclemorph]
 base:
   train.minutes: 4
   evaluation: {stop_after: network, labels: [1, 2]}
