@@ -151,3 +151,9 @@ def test_labels_on_another_grid_are_moved_by_where_they_lie(tmp_path, slices):
     )
     assert a.any()
     assert np.array_equal(a, b)
+
+
+def test_pairs_that_are_not_aligned_are_trained_on_whole(tmp_path):
+    small = {"data.builtin_cases": [4, 1, 1], "train.steps": 1, "registrar.width": 4}
+    mdjrs.train("thesis", run_dir=tmp_path / "run", overrides=small | {"wandb.mode": "disabled"})
+    assert mdjrs.load_model(tmp_path / "run").config.data.size_px == (64, 64)

@@ -17,16 +17,21 @@ from mdjrs.io.files import atomic
 IMAGES, VALID, BODY, MOTION = slice(0, 2), 2, 3, slice(4, None)
 
 
+def _corners_mm(source: Source, data: Data) -> np.ndarray:
+    """Of the body; or of the whole scan, where nothing has brought the two bodies together."""
+    return source.grid.corners_mm if data.align == "none" else source.body_corners_mm
+
+
 def derive_layout(data: Data, sources: Sequence[Source]) -> Data:
     """Fill in the spacing and size from typical bodies."""
     axes = [source.grid.upright_axes() for source in sources]
     extents_mm = [
-        np.ptp(s.body_corners_mm @ a, axis=0)[-2:] for s, a in zip(sources, axes, strict=True)
+        np.ptp(_corners_mm(s, data) @ a, axis=0)[-2:] for s, a in zip(sources, axes, strict=True)
     ]
     native_mm = np.median(
         [s.grid.spacing_along(a) for s, a in zip(sources, axes, strict=True)], axis=0
     )
-    extent_mm = 1.05 * np.median(extents_mm, axis=0)
+    extent_mm = (1 if data.align == "none" else 1.05) * np.median(extents_mm, axis=0)
     in_plane = round(float(max(extent_mm.max() / data.resolution_px, native_mm[-2:].min())), 3)
     spacing_mm = data.spacing_mm or [2 * in_plane, in_plane, in_plane][-len(native_mm) :]
     rows, columns = (max(32, 8 * int(np.ceil(n / 8 - 0.01))) for n in extent_mm / spacing_mm[-2:])
@@ -52,8 +57,7 @@ def network_grid(source: Source, data: Data) -> Grid:
     """Upright, around the body, and never smaller in plane than a training slice."""
     assert data.spacing_mm
     assert data.size_px
-    points = source.grid.corners_mm if data.align == "none" else source.body_corners_mm
-    body = Grid.covering(points, source.grid.upright_axes(), data.spacing_mm)
+    body = Grid.covering(_corners_mm(source, data), source.grid.upright_axes(), data.spacing_mm)
     plane = [
         max(least, 8 * -(-side // 8))
         for least, side in zip(data.size_px, body.shape[-2:], strict=True)

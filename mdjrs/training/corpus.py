@@ -92,13 +92,13 @@ class Corpus:
         ]
         _require_dims(config, self.dims)
         resolved = config.model_copy(deep=True)
-        resolved.data = derive_layout(config.data, domains[0] + domains[1])
         resolved.registrar.dims = config.registrar.dims or (3 if self.dims == 3 else 2)
         if self.manifest.kind == "images":
             resolved.data.align = "none"
         elif self.manifest.kind == "unpaired" and self.dims == 2 and config.data.align != "none":
             # Two patients' volumes can be aligned; two slices from anywhere in them cannot.
             resolved.data.align = "translation"
+        resolved.data = derive_layout(resolved.data, domains[0] + domains[1])
         loss = resolved.loss
         if resolved.data.align != "refinement":
             loss.paired = 0
