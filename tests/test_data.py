@@ -12,8 +12,11 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 import mdjrs
+from mdjrs.alignment.source import Source
+from mdjrs.config.schema import Data
 from mdjrs.data.cases import cross_validation
 from mdjrs.data.manifest import read_manifest
+from mdjrs.data.prepare import derive_layout, network_grid
 from mdjrs.errors import InputError
 from mdjrs.geometry.grid import Grid, Scan
 from mdjrs.io.images import read_scan, write_scan
@@ -157,3 +160,12 @@ def test_pairs_that_are_not_aligned_are_trained_on_whole(tmp_path):
     small = {"data.builtin_cases": [4, 1, 1], "train.steps": 1, "registrar.width": 4}
     mdjrs.train("thesis", run_dir=tmp_path / "run", overrides=small | {"wandb.mode": "disabled"})
     assert mdjrs.load_model(tmp_path / "run").config.data.size_px == (64, 64)
+
+
+@pytest.mark.parametrize(("side", "spacing_mm"), [(64, 1), (65, 1), (256, 1), (512, 0.7)])
+def test_a_whole_scan_has_the_same_grid_in_training_and_in_use(side, spacing_mm):
+    pixels = np.random.default_rng(0).random((side, side), np.float32)
+    source = Source.of(Scan(pixels, Grid.regular((side, side), spacing_mm)))
+    data = derive_layout(Data(align="none", resolution_px=128), [source])
+    assert network_grid(source, data).shape == data.size_px
+    assert max(data.size_px) <= 128

@@ -1,5 +1,6 @@
 """Training pairs, aligned without labels and put on the networks' grid."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -31,8 +32,11 @@ def derive_layout(data: Data, sources: Sequence[Source]) -> Data:
     native_mm = np.median(
         [s.grid.spacing_along(a) for s, a in zip(sources, axes, strict=True)], axis=0
     )
-    extent_mm = (1 if data.align == "none" else 1.05) * np.median(extents_mm, axis=0)
-    in_plane = round(float(max(extent_mm.max() / data.resolution_px, native_mm[-2:].min())), 3)
+    # Extents run between pixel centres, so a whole scan needs one pixel more; a body, some air.
+    margin = data.resolution_px / (data.resolution_px - 1) if data.align == "none" else 1.05
+    extent_mm = margin * np.median(extents_mm, axis=0)
+    fitting_mm = math.ceil(1000 * extent_mm.max() / data.resolution_px) / 1000
+    in_plane = max(fitting_mm, round(float(native_mm[-2:].min()), 3))
     spacing_mm = data.spacing_mm or [2 * in_plane, in_plane, in_plane][-len(native_mm) :]
     rows, columns = (max(32, 8 * int(np.ceil(n / 8 - 0.01))) for n in extent_mm / spacing_mm[-2:])
     return data.model_copy(
