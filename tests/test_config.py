@@ -24,6 +24,11 @@ def test_faults_are_named(tmp_path, text, message):
         load_config(tmp_path / "c.yaml")
 
 
+def test_an_override_that_sets_nothing_is_refused():
+    with pytest.raises(InputError, match="sets no key"):
+        load_config(None, ["loss={}"])
+
+
 def test_yaml_as_people_write_it(tmp_path):
     text = "\ufefftrain:\r\n  generator_rate: 2e-5\r\ngate:\r\n  mode: off\r\nloss:\r\n"
     (tmp_path / "c.yaml").write_bytes(text.encode())

@@ -89,9 +89,12 @@ def parse_overrides(overrides: Iterable[str]) -> dict[str, Any]:
         if not equals:
             raise InputError(f"--set takes KEY=VALUE, not '{override}'")
         try:
-            settings |= flatten({key.strip(): yaml.load(text, _Loader)})
+            entries = flatten({key.strip(): yaml.load(text, _Loader)})
         except yaml.YAMLError:
             raise InputError(f"--set {key}: '{text}' is not a YAML value") from None
+        if not entries:
+            raise InputError(f"--set {override} sets no key")
+        settings |= entries
     return settings
 
 
