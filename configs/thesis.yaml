@@ -11,5 +11,10 @@ registrar:
   diffeomorphic: false
   correlation: false
 loss: {ssd: 1, diffusion: 0.001, sigma_p: 0, ncc: 0, smooth: 0, anchor: 0, known_field: 0}
-train: {batch: 20}
+train:
+  steps: 4000 # 200 epochs of the shapes.
+  batch: 20
+  registrar_rate: 1e-4
+  decay: false
+  validations: 1 # So the last weights are the ones scored.
 evaluation: {stop_after: network, max_cases: 100}

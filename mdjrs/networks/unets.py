@@ -52,7 +52,10 @@ class PoolingUNet(ConvNet):
         super().__init__()
 
         def level(a: int, b: int) -> nn.Module:
-            return nn.Sequential(conv(dims, a, b), nn.ReLU(), conv(dims, b, b), nn.ReLU())
+            first, second = conv(dims, a, b), conv(dims, b, b)
+            for layer in (first, second):  # PyTorch's default lets the signal fade with depth.
+                nn.init.kaiming_uniform_(layer.weight)
+            return nn.Sequential(first, nn.ReLU(), second, nn.ReLU())
 
         widths = [width * 2**k for k in range(4)]
         self.pool = (nn.MaxPool2d if dims == 2 else nn.MaxPool3d)(2, ceil_mode=True)
