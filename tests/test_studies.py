@@ -6,7 +6,7 @@ import yaml
 from helpers import ROOT, TINY, as_flags, cli, metrics, wandb_records
 from scipy import stats
 
-from mdjrs.config.loading import build_config
+from mdjrs.config.loading import build_config, load_config
 from mdjrs.studies import dashboard, launch, tables
 from mdjrs.studies.matrix import Cell, load_matrix
 from mdjrs.studies.results import Run, group
@@ -47,6 +47,32 @@ def test_each_study_expands_into_different_runs_without_data(path, tmp_path, cap
     assert len({cell.config.model_dump_json(exclude={"wandb"}) for cell in cells}) == len(
         set(names)
     )
+
+
+@pytest.mark.parametrize(
+    ("study", "named"),
+    [("baselines", "paper"), ("feedback", "paper"), ("registrar", "paper"), ("jacobian", "thesis")],
+)
+def test_at_full_size_every_row_is_as_large_as_published_and_still_itself(study, named, tmp_path):
+    def size(config):
+        networks = config.generator.width, config.generator.blocks, config.registrar.width
+        return config.budget(), config.train.batch, config.data.resolution_px, networks
+
+    small, full = (
+        load_matrix(f"ablations/{study}", [], tmp_path, full_size)[1] for full_size in (False, True)
+    )
+    assert {size(cell.config) for cell in full} == {size(load_config(named))}
+    assert [(c.config.method, c.config.loss) for c in full] == [
+        (c.config.method, c.config.loss) for c in small
+    ]
+
+
+def test_full_size_yields_to_set_and_needs_its_key(tmp_path, capsys):
+    dry = "--dry-run", "--full-size"
+    assert cli("ablate", "--config", "ablations/jacobian", *dry, "--set", "train.steps=10") == 0
+    assert "26 runs, 260 steps" in capsys.readouterr().out
+    assert cli("ablate", "--config", "ablations/smoke", *dry) == 2
+    assert "full_size" in capsys.readouterr().err
 
 
 def test_axes_directions_folds_and_seeds_multiply(tmp_path, slices):

@@ -3,6 +3,7 @@
 base:
   train.minutes: 4
   evaluation: {stop_after: network, labels: [1, 2]}
+full_size: sizes/paper
 datasets:
   t1_t2: {data.pairs: abdomen_t1_t2/pairs.csv}
   ct_mr: {data.pairs: abdomen_ct_mr/pairs.csv}

@@ -2,6 +2,7 @@
 base:
   train.minutes: 4
   evaluation: {stop_after: network, labels: [1, 2]}
+full_size: sizes/paper
 datasets:
   t1_t2: {data.pairs: abdomen_t1_t2/pairs.csv}
 seeds: [0, 1]

@@ -1,16 +1,17 @@
 # The σp thesis. Each row sweeps one weight, and validation picks the best setting with no folds.
-# The sweeps are the upper ends of the thesis's, where its fold-free settings lay.
+# `base` scales it to a CPU, where many small, quick steps learn more than a few of the thesis's.
 config: thesis
 base:
-  train.minutes: 4
+  train: {minutes: 3, steps: null, batch: 4, registrar_rate: 3e-3, decay: true}
   registrar.width: 8
+full_size: sizes/thesis
 datasets:
-  shapes: {data.builtin: shapes, loss.diffusion: 0.001, train.batch: 20}
-  chest: {data.pairs: chest_xray/images.csv, loss.diffusion: 0.01, train.batch: 30}
+  shapes: {data.builtin: shapes, loss.diffusion: 0.001}
+  chest: {data.pairs: chest_xray/images.csv, loss.diffusion: 0.01}
 reference: sigma_p
 variants:
-  diffusion: {sweep: {loss.diffusion: [0.05, 0.1, 0.2]}}
-  cauchy_riemann: {sweep: {loss.cauchy_riemann: [0.05, 0.1, 0.2]}}
-  sigma_1: {sweep: {loss.sigma_1: [10, 100, 1000]}}
-  sigma_p: {sweep: {loss.sigma_p: [0.05, 0.1, 0.2]}}
+  diffusion: {sweep: {loss.diffusion: [0.1, 0.2, 0.5]}}
+  cauchy_riemann: {sweep: {loss.cauchy_riemann: [0.1, 0.2, 0.5]}}
+  sigma_1: {sweep: {loss.sigma_1: [100, 1000, 10000]}}
+  sigma_p: {sweep: {loss.sigma_p: [0.2, 0.5, 1]}}
   automatic_beta: {loss: {sigma_p: 0.05, auto_sigma_p: true}}

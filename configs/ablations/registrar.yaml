@@ -5,6 +5,7 @@ base:
   evaluation: {stop_after: network, labels: [1, 2]}
   registrar.correlation: false
   loss: {known_field: 0, sigma_p: 0}
+full_size: sizes/paper
 datasets:
   t1_t2: {data.pairs: abdomen_t1_t2/pairs.csv}
 seeds: [0, 1]

@@ -96,7 +96,7 @@ def ablate(flags: Namespace) -> None:
     from mdjrs.config.loading import parse_overrides
     from mdjrs.studies.matrix import describe_plan, load_matrix
 
-    matrix, cells = load_matrix(flags.config, flags.set, flags.data_root)
+    matrix, cells = load_matrix(flags.config, flags.set, flags.data_root, flags.full_size)
     if flags.dry_run:
         print(describe_plan(matrix, cells))
         return

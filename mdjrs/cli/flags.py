@@ -138,6 +138,9 @@ def build_parser() -> ArgumentParser:
     )
     _add_overrides(ablate)
     ablate.add_argument(
+        "--full-size", action="store_true", help="train at the published size and length"
+    )
+    ablate.add_argument(
         "--dry-run", action="store_true", help="list the runs and their budget, and stop"
     )
     ablate.add_argument(

@@ -39,6 +39,7 @@ class Matrix(Section):
     folds: int | None = Field(None, ge=3)
     ranks: Count = 1
     reference: str | None = None
+    full_size: str | None = None
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class Cell:
 
 
 def load_matrix(
-    name: str | Path, overrides: Iterable[str], data_root: Path
+    name: str | Path, overrides: Iterable[str], data_root: Path, full_size: bool = False
 ) -> tuple[Matrix, list[Cell]]:
     """An override is a key of the matrix, such as `seeds`, or a config key for every cell."""
     path, settings = find_config(name), parse_overrides(overrides)
@@ -99,6 +100,10 @@ def load_matrix(
         matrix = Matrix.model_validate(tree)
     except ValidationError as error:
         raise InputError(f"{path}: {explain(error)}") from None
+    if full_size:
+        if not matrix.full_size:
+            raise InputError(f"{path} has no `full_size` key to name its full-size settings")
+        settings = _read_near(path.parent, matrix.full_size) | settings
     cells = list(_expand(matrix, path.parent, settings, data_root))
     variants = dict.fromkeys(cell.variant for cell in cells)
     if matrix.reference and matrix.reference not in variants:
@@ -107,6 +112,11 @@ def load_matrix(
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"{path} lists the run {repeated[0]} twice")
     return matrix, cells
+
+
+def _read_near(home: Path, name: str) -> Settings:
+    """A config file beside the matrix, or else a path or a named config."""
+    return read_settings(home / name if (home / name).is_file() else name)
 
 
 def _pick(tree: Settings, key: str, names: Any) -> Settings:
@@ -134,7 +144,7 @@ def _expand(matrix: Matrix, home: Path, overrides: Settings, data_root: Path) ->
     ):
         own = dict(matrix.variants[variant] or {})
         file, sweep = own.pop("config", matrix.config), own.pop("sweep", {})
-        settings = read_settings(home / file if (home / file).is_file() else file) if file else {}
+        settings = _read_near(home, file) if file else {}
         for layer in (matrix.base, matrix.datasets[dataset] or {}, own, point):
             settings |= flatten(layer)
         label = f"{variant},{axis}" if axis else variant
