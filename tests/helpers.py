@@ -10,8 +10,10 @@ from scipy.spatial.transform import Rotation
 
 from mdjrs.cli import main
 from mdjrs.geometry.grid import Grid, homogeneous
+from mdjrs.training.ranks import Ranks
 
 ROOT = Path(__file__).parents[1]
+CPU = Ranks(0, 1, torch.device("cpu"))
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
 TINY = {
     "train.steps": 10,

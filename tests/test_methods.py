@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import TINY
+from helpers import CPU, TINY
 
 from mdjrs.config.loading import build_config
 from mdjrs.geometry.fields import warp
@@ -19,10 +19,7 @@ from mdjrs.studies.plain_step import PlainStep
 from mdjrs.training.corpus import Corpus
 from mdjrs.training.folder import RunFolder
 from mdjrs.training.gate import Gate
-from mdjrs.training.ranks import Ranks
 from mdjrs.training.updates import Updater, phase_gradients
-
-CPU = Ranks(0, 1, torch.device("cpu"))
 
 
 @pytest.fixture(scope="module")
@@ -159,7 +156,9 @@ def test_the_automatic_beta_follows_the_folds(build):
     method, step = build({"loss.auto_sigma_p": True, "registrar.diffeomorphic": False})
     assert method.real_pair_terms(step())["sigma_p"][0] < method.config.loss.sigma_p
     torch.nn.init.normal_(method.registrar.fine.unet.head[-1].weight, std=30)
-    assert method.real_pair_terms(step())["sigma_p"][0] > method.config.loss.sigma_p
+    terms = method.real_pair_terms(step())
+    assert terms["sigma_p"][0] > method.config.loss.sigma_p
+    assert terms["sigma_p_weight"] == (0, terms["sigma_p"][0])
 
 
 def test_the_correlation_layers_own_gradient_is_right():

@@ -10,7 +10,8 @@ from mdjrs.losses.similarity import SIMILARITIES, l1
 from mdjrs.methods.base import Method, Terms
 from mdjrs.networks.registrar import Registrar
 
-AUTO_RAISE, AUTO_LOWER, AUTO_RANGE = 1.02, 0.998, (1e-3, 1e3)
+AUTO_RAISE, AUTO_RANGE = 1.02, (1e-3, 1e3)
+FIELDS_A_FOLD = 500
 
 
 def registration_terms(
@@ -48,16 +49,16 @@ def registration_terms(
         totals = {name: totals.get(name, 0) + loss for name, loss in losses.items()}
     terms: Terms = {name: (getattr(weights, name), total) for name, total in totals.items()}
     if weights.auto_sigma_p:
-        terms["sigma_p"] = (weights.sigma_p * _steer(method.memory, scales[-1]), totals["sigma_p"])
+        beta = weights.sigma_p * _steer(method.memory, scales[-1])
+        terms |= {"sigma_p": (beta, totals["sigma_p"]), "sigma_p_weight": (0, beta)}  # For the log.
     return terms
 
 
 @torch.no_grad()
 def _steer(memory: dict[str, Tensor], field: Tensor) -> Tensor:
-    """The automatic β, as a factor. It settles where about one batch in ten has a fold."""
-    folded = (fields.jacobian_determinant(field) <= 0).any()
-    factor = memory.get("sigma_p_factor", field.new_ones(())) * torch.where(
-        folded, AUTO_RAISE, AUTO_LOWER
-    )
+    """The automatic β, as a factor. It settles where one field in FIELDS_A_FOLD folds."""
+    folded = (fields.jacobian_determinant(field) <= 0).flatten(1).any(1).sum()
+    excess = (folded - len(field) / FIELDS_A_FOLD).clamp(max=1)
+    factor = memory.get("sigma_p_factor", field.new_ones(())) * AUTO_RAISE**excess
     memory["sigma_p_factor"] = factor.clamp(*AUTO_RANGE)
     return memory["sigma_p_factor"]
