@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import (
+    CPU,
     ROOT,
     TINY,
     TORCHRUN,
@@ -26,11 +27,13 @@ from helpers import (
 
 import mdjrs
 from mdjrs.alignment.source import sources
+from mdjrs.data.manifest import read_manifest
 from mdjrs.data.phantom import phantom
 from mdjrs.io.images import read_scan
 from mdjrs.methods.mdjrs_net import MdjrsNet
 from mdjrs.training.folder import RunFolder
 from mdjrs.training.ranks import launch_command
+from mdjrs.training.validation import Validator
 
 
 def wait_for_stage(folder, stage, process):
@@ -50,6 +53,14 @@ def test_a_run_leaves_its_scores_curves_and_pictures(run):
     assert [row["step"] for row in rows] == sorted(row["step"] for row in rows)
     assert any({"loss/dadv", "loss/dc"} <= row.keys() for row in rows)
     assert (run / "report.html").read_text().count("data:image/png") == 3
+
+
+def test_validation_in_a_half_precision_run_scores_the_model_as_it_is_used(slices, tmp_path):
+    settings = {"method": "registrar", "train.precision": "bfloat16", "train.registrar_rate": 1e-2}
+    summary = mdjrs.train(pairs=slices, run_dir=tmp_path, overrides=TINY | settings)
+    cases = read_manifest(slices).pairs("val", False, None)
+    scores, _ = Validator(mdjrs.load_model(tmp_path), cases, CPU).run()
+    assert summary["validation"] == pytest.approx(scores, rel=1e-5)
 
 
 def test_wandb_gets_losses_validation_and_images_offline(run):

@@ -202,7 +202,10 @@ class Trainer:
 
     def _validate(self, stage: Stage) -> None:
         progress = self.progress
+        # As the model will be used: rounding a field to half precision can fold it.
+        speed_up(self.method, torch.float32)
         scores, picture = self.validator.run()
+        speed_up(self.method, self.precision)
         self._log(stage, {f"val/{name}": value for name, value in scores.items()})
         if self.tracker:
             self.tracker.show(progress.step, "val/images", picture)
