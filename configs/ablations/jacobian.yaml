@@ -10,8 +10,8 @@ datasets:
   chest: {data.pairs: chest_xray/images.csv, loss.diffusion: 0.01}
 reference: sigma_p
 variants:
-  diffusion: {sweep: {loss.diffusion: [0.1, 0.2, 0.5]}}
-  cauchy_riemann: {sweep: {loss.cauchy_riemann: [0.1, 0.2, 0.5]}}
-  sigma_1: {sweep: {loss.sigma_1: [100, 1000, 10000]}}
+  diffusion: {sweep: {loss.diffusion: [0.1, 0.2]}}
+  cauchy_riemann: {sweep: {loss.cauchy_riemann: [0.2, 0.5]}}
+  sigma_1: {sweep: {loss.sigma_1: [1000, 10000]}}
   sigma_p: {sweep: {loss.sigma_p: [0.2, 0.5, 1]}}
   automatic_beta: {loss: {sigma_p: 0.05, auto_sigma_p: true}}
