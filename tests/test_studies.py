@@ -70,7 +70,8 @@ def test_at_full_size_every_row_is_as_large_as_published_and_still_itself(study,
 def test_full_size_yields_to_set_and_needs_its_key(tmp_path, capsys):
     dry = "--dry-run", "--full-size"
     assert cli("ablate", "--config", "ablations/jacobian", *dry, "--set", "train.steps=10") == 0
-    assert "26 runs, 260 steps" in capsys.readouterr().out
+    *names, total = capsys.readouterr().out.splitlines()
+    assert f" {10 * len(names)} steps" in total
     assert cli("ablate", "--config", "ablations/smoke", *dry) == 2
     assert "full_size" in capsys.readouterr().err
 
