@@ -1,4 +1,10 @@
-"""The errors that a user can mend. The command line prints them without a traceback."""
+"""The errors that the command line prints without a traceback, and how faults are contained."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+log = logging.getLogger(__name__)
 
 
 class InputError(ValueError):
@@ -13,5 +19,16 @@ class StoppedError(RuntimeError):
     """A run was told to stop, and has saved its place."""
 
 
-class FailedRunsError(RuntimeError):
-    """Some runs of a study failed. The others' results are written."""
+class PartlyFailedError(RuntimeError):
+    """Some runs or pairs failed, and not through bad input. The others' results are written."""
+
+
+@contextmanager
+def expendable(picture: str) -> Iterator[None]:
+    """A picture that cannot be drawn must not cost a field or a trained model."""
+    try:
+        yield
+    except OSError:
+        raise
+    except Exception:
+        log.warning("%s was left out, through a fault in mdjrs:", picture, exc_info=True)

@@ -7,13 +7,13 @@ import platform
 import sys
 from collections.abc import Callable
 
-from mdjrs.errors import DivergedError, FailedRunsError, InputError, StoppedError
+from mdjrs.errors import DivergedError, InputError, PartlyFailedError, StoppedError
 
 EXIT_CODES = {
     InputError: 2,
     OSError: 2,
     DivergedError: 1,
-    FailedRunsError: 1,
+    PartlyFailedError: 1,
     StoppedError: 143,
     KeyboardInterrupt: 130,
 }

@@ -10,7 +10,7 @@ import numpy as np
 
 from mdjrs.data.cases import Case
 from mdjrs.data.check import require_placed
-from mdjrs.errors import InputError
+from mdjrs.errors import InputError, expendable
 from mdjrs.geometry.grid import Scan
 from mdjrs.geometry.transform import Transform, jacobian_map, resample
 from mdjrs.inference.warp import move_points
@@ -93,12 +93,12 @@ def score_case(
         "rel_ssd": _relative_ssd(truth, transform),
         **_landmark_errors(truth.case, vectors),
     }
-    picture = (
-        case_panel(truth.moving, truth.fixed, transform, determinant, truth.labels, synthetic)
-        if draw
-        else None
-    )
-    return CaseResult(truth.case, scores, organs, picture)
+    result = CaseResult(truth.case, scores, organs)
+    if draw:
+        with expendable(f"The picture of {truth.case.subject}"):
+            scans = truth.moving, truth.fixed
+            result.picture = case_panel(*scans, transform, determinant, truth.labels, synthetic)
+    return result
 
 
 def mean_scores(rows: Sequence[Scores]) -> Scores:

@@ -35,7 +35,7 @@ class SynthesisJudge:
             kept = (area >= 0.5 * area.max()).nonzero().flatten()
             kept = kept[:: max(1, len(kept) // FID_SLICES)]
             self.features.append(
-                torch.stack([self.inception(as_slices(v.image)[kept]) for v in (fake, real)])
+                torch.stack([self.inception(as_slices(v.image)[kept]) for v in (fake, real)]).cpu()
             )
         return {
             "synthesis_mae": float(l1(fake.image, real.image, shown)),

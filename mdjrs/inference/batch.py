@@ -14,7 +14,7 @@ import torch
 from mdjrs.data import learn2reg
 from mdjrs.data.cases import Case
 from mdjrs.data.manifest import read_manifest
-from mdjrs.errors import InputError
+from mdjrs.errors import InputError, PartlyFailedError
 from mdjrs.inference.pipeline import check_stage
 from mdjrs.inference.registration import OUTPUT_FILES, Registration, read_placed, register
 from mdjrs.io.files import protect_inputs
@@ -65,20 +65,26 @@ def register_all(
     protect_inputs(outputs, [file for case in manifest.cases for file in case.files])
     likely_reversed = model is not None and reverse != model.config.data.reverse
 
+    crashed: list[Case] = []
+
     def attempt(case: Case) -> str | None:
         try:
             result = register_case(case, out / case.folder_name, model, stop_after, likely_reversed)
             if pairs.suffix.lower() == ".json":
                 grids = result.fixed.grid, result.moving.grid
                 learn2reg.write_submission(out / "submission", case, result.vectors_mm, *grids)
-        except (ValueError, OSError, RuntimeError, MemoryError) as error:
+        except (InputError, OSError) as error:
             return f"{case.place}: {error}"
+        except Exception as error:
+            log.exception("%s failed, and not through its input:", case.place)
+            crashed.append(case)
+            return f"{case.place}: internal error, {error!r}"
         return None
 
     errors = _two_at_a_time(attempt, cases)
     if failures := [*manifest.faults, *filter(None, errors)]:
         heading = f"{errors.count(None)} pairs were written, and these failed:"
-        raise InputError("\n  ".join([heading, *failures]))
+        raise (PartlyFailedError if crashed else InputError)("\n  ".join([heading, *failures]))
 
 
 def _two_at_a_time(work: Callable[[Case], str | None], cases: Sequence[Case]) -> list[str | None]:

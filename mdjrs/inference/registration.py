@@ -13,6 +13,7 @@ import torch
 
 from mdjrs.alignment.source import sources
 from mdjrs.data.check import require_contrast, require_placed
+from mdjrs.errors import expendable
 from mdjrs.geometry.filters import blur
 from mdjrs.geometry.grid import Grid, Scan
 from mdjrs.geometry.transform import Transform, jacobian_map, resample
@@ -117,9 +118,9 @@ class Registration:
             write_scan(scratch / "inverse_field.nii.gz", Scan(self._inverse_mm(), self.moving.grid))
             write_scan(scratch / "moved.nii.gz", resample(self.moving, grid, self.transform))
             write_scan(scratch / "jacobian.nii.gz", Scan(self.determinant, grid))
-            write_picture(
-                scratch / "overlay.png", overlay_panel(self.moving, self.fixed, self.transform)
-            )
+            with expendable("overlay.png"):
+                overlay = overlay_panel(self.moving, self.fixed, self.transform)
+                write_picture(scratch / "overlay.png", overlay)
             write_json(
                 scratch / "registration.json",
                 {"scores": self.scores, "folds": self.folds, "warnings": self.warnings},
@@ -129,8 +130,9 @@ class Registration:
                 write_scan(
                     scratch / LABELS_FILE, resample(labels, grid, self.transform, labels=True)
                 )
-        if moving_labels is None:  # Labels from an earlier field would pass for this one's.
-            (folder / LABELS_FILE).unlink(missing_ok=True)
+            left_out = [name for name in OUTPUT_FILES if not (scratch / name).exists()]
+        for name in left_out:  # An earlier field's would pass for this one's.
+            (folder / name).unlink(missing_ok=True)
 
 
 def register(

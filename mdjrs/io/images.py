@@ -43,6 +43,7 @@ def read_scan(source: ImageLike, labels: bool = False) -> Scan:
             scan = _from_itk(source)
         else:
             scan = _read_path(Path(source), labels)
+    with _named(name):
         array = _finite(_grey(scan.array, scan.grid.dims), name)
         if labels and array.dtype.kind == "f":
             if np.abs(array - array.round()).max() > 1e-3:
@@ -108,11 +109,21 @@ def write_scan(path: Path, scan: Scan) -> None:
 
 
 @contextmanager
-def _explained(name: str) -> Iterator[None]:
+def _named(name: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
         raise InputError(f"cannot use {name}: {error}") from None
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    """Only for the decoding of a file, so that a fault in later code is not blamed on it."""
+    try:
+        with _named(name):
+            yield
+    except (InputError, MemoryError):
+        raise
     except Exception as error:  # Four libraries each have their own errors for a damaged file.
         raise InputError(
             f"cannot read {name}; is it damaged or cut short? {_last_line(error)}"

@@ -3,12 +3,13 @@
 import logging
 
 import numpy as np
-from scipy import ndimage
+from scipy import linalg, ndimage
 
 from mdjrs.geometry.grid import Grid, Scan, homogeneous
 from mdjrs.io.limits import check_size
 
 log = logging.getLogger(__name__)
+ROUNDING_SKEW = 1e-3  # The cosine between two axes that a header's few digits can explain.
 
 
 def stack(
@@ -41,8 +42,10 @@ def unshear(scan: Scan, name: str, labels: bool) -> Scan:
     """Put a scan whose axes are not at right angles on a grid whose axes are."""
     grid = scan.grid
     skew = np.abs(grid.axes.T @ grid.axes - np.eye(grid.dims)).max()
-    if skew < 1e-3:
-        return scan
+    if skew < ROUNDING_SKEW:
+        # The nearest right angles, as ITK would write them. No voxel is resampled.
+        steps_mm = linalg.polar(grid.axes)[0] * grid.spacing_mm
+        return Scan(scan.array, Grid(grid.shape, homogeneous(steps_mm, grid.affine[:-1, -1])))
     log.warning(
         "%s is sheared by %.1f degrees, as by gantry tilt; resampled to its true geometry",
         name,

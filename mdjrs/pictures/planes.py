@@ -18,9 +18,9 @@ def planes(grid: Grid, through_mm: np.ndarray | None = None, width_px: int = 256
     through_mm = grid.centre_mm if through_mm is None else through_mm
     cuts = []
     for facing in (axes, axes[:, [1, 0, 2]] * [1, -1, 1]):
-        normal = facing[:, 0]
-        flat = grid.corners_mm - np.outer((grid.corners_mm - through_mm) @ normal, normal)
-        cuts.append(Grid.covering(flat, facing, pixel_mm))
+        box = Grid.covering(grid.corners_mm, facing, pixel_mm)
+        depth = apply_affine(box.inverse, through_mm)[0]
+        cuts.append(box.window([depth, 0, 0], (1, *box.shape[1:])))
     return cuts
 
 

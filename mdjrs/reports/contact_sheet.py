@@ -8,7 +8,7 @@ import numpy as np
 from mdjrs.data.cases import Side
 from mdjrs.data.check import find_faults
 from mdjrs.data.manifest import Manifest, read_manifest
-from mdjrs.errors import InputError
+from mdjrs.errors import InputError, expendable
 from mdjrs.geometry.grid import Scan
 from mdjrs.io.files import protect_inputs
 from mdjrs.io.images import read_scan
@@ -23,8 +23,11 @@ class ContactSheet:
         self.thumbnails: dict[Side, np.ndarray] = {}
 
     def add(self, side: Side, scan: Scan) -> None:
-        if len(self.thumbnails) >= MOST_SCANS:
-            return
+        if len(self.thumbnails) < MOST_SCANS:
+            with expendable(f"The thumbnail of {side.image}"):
+                self._draw(side, scan)
+
+    def _draw(self, side: Side, scan: Scan) -> None:
         plane = planes(scan.grid, width_px=THUMBNAIL_PX)[0]
         picture = paint.grey(cut(scan, plane), window(scan))
         with suppress(InputError):  # The check itself reports labels that cannot be read.

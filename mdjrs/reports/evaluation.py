@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mdjrs.data.manifest import read_manifest
-from mdjrs.errors import InputError
+from mdjrs.errors import InputError, expendable
 from mdjrs.evaluation.cases import CaseResult
 from mdjrs.evaluation.results import score_fields, summarise, write_cases
 from mdjrs.io.files import protect_inputs, staged, write_json
@@ -24,6 +24,9 @@ def write_report(
     metrics: Sequence[Mapping[str, Any]] = (),
     config: str = "",
 ) -> None:
+    chart = None
+    with expendable("The training curves"):
+        chart = curves(metrics) if metrics else None
     with staged(folder) as scratch:  # It moves files by name, so `summary.json` comes last.
         write_cases(scratch, results, manifest.resolve())
         write_page(
@@ -33,7 +36,7 @@ def write_report(
             summary=summary,
             results=results,
             cases=[(result.case.subject, result.scores) for result in results],
-            curves=curves(metrics) if metrics else None,
+            curves=chart,
             config=config,
         )
         write_json(scratch / "summary.json", summary)

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from mdjrs.config.schema import Config
-from mdjrs.errors import FailedRunsError, InputError
+from mdjrs.errors import InputError, PartlyFailedError
 from mdjrs.io.files import staged, write_text
 from mdjrs.io.tables import write_table
 from mdjrs.reports.charts import box_plots
@@ -54,7 +54,7 @@ def run_matrix(
         _log_to_wandb(matrix, runs, cells[0].config, out)
     print(f"Report: {out / 'report.html'}")
     if failed := [str(run.folder.path / launch.LOG_FILE) for run in runs if not run.summary]:
-        raise FailedRunsError(
+        raise PartlyFailedError(
             "\n  ".join([f"{len(failed)} of {len(runs)} runs failed; see", *failed])
         )
 
@@ -98,7 +98,7 @@ def _figures(variants: Sequence[Variant]) -> dict[str, Any]:
     pictures = {
         name: np.asarray(Image.open(run.folder.picture))
         for name, run in first_runs.items()
-        if run.summary
+        if run.folder.picture.exists()
     }
     return {"boxes": box_plots(dots), "pictures": pictures}
 

@@ -1,5 +1,6 @@
 """The processes of one run. With plain `python` there is one, and nothing is sent."""
 
+import io
 import logging
 import os
 import shlex
@@ -45,10 +46,14 @@ class Ranks:
         return agreed.tolist()
 
     def gather(self, value: Result) -> list[Result]:
-        values: list[Any] = [value] * self.count
-        if self.count > 1:
-            dist.all_gather_object(values, value)
-        return values
+        """Tensors arrive on the CPU. A plain pickle would put each back on its sender's GPU."""
+        if self.count == 1:
+            return [value]
+        packed = io.BytesIO()
+        torch.save(value, packed)
+        parcels: list[Any] = [None] * self.count
+        dist.all_gather_object(parcels, packed.getvalue())
+        return [torch.load(io.BytesIO(parcel), "cpu", weights_only=False) for parcel in parcels]
 
     def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """Share the items out. Every rank gets every result, or the same error."""

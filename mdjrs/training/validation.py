@@ -8,6 +8,7 @@ from torch import Tensor
 
 from mdjrs.data.cases import Case
 from mdjrs.data.prepare import network_grid, network_source
+from mdjrs.errors import expendable
 from mdjrs.evaluation.cases import Scores, mean_scores
 from mdjrs.geometry import fields
 from mdjrs.geometry.transform import resample
@@ -38,7 +39,7 @@ class Validator:
         self.model, self.cases, self.ranks = model, cases, ranks
         self._placed: dict[Case, _Placed] = {}
 
-    def run(self) -> tuple[Scores, np.ndarray]:
+    def run(self) -> tuple[Scores, np.ndarray | None]:
         scores, rows = zip(*self.ranks.map(self._judge, self.cases), strict=True)
         captions = [
             "moving",
@@ -47,7 +48,10 @@ class Validator:
             "fixed",
             "Jacobian",
         ]
-        return mean_scores(scores), paint.sheet(rows[:PICTURED_CASES], captions)
+        picture = None
+        with expendable("The validation picture"):
+            picture = paint.sheet(rows[:PICTURED_CASES], captions)
+        return mean_scores(scores), picture
 
     def _place(self, case: Case) -> _Placed:
         data = self.model.config.data
