@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any
 from mdjrs.errors import InputError
 
 if TYPE_CHECKING:
-    from mdjrs.inference.model import load_model
-    from mdjrs.inference.registration import register
+    from mdjrs.api.register import register
+    from mdjrs.methods.model import load_model
     from mdjrs.training.run import train
 
 __all__ = ["InputError", "load_model", "register", "train"]
 __version__ = "0.1.0"
 
 _HOMES = {
-    "load_model": "inference.model",
-    "register": "inference.registration",
+    "load_model": "methods.model",
+    "register": "api.register",
     "train": "training.run",
 }
 

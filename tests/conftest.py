@@ -5,8 +5,8 @@ import torch
 from helpers import TINY
 
 import mdjrs
-from mdjrs.data.builtin import write_generated
-from mdjrs.data.phantom import phantom
+from mdjrs.data.synthetic.builtin import write_generated
+from mdjrs.data.synthetic.phantom import phantom
 
 # Tests run side by side, and threads that fight over a core are very slow.
 os.environ["OMP_NUM_THREADS"] = "1"

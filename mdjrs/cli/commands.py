@@ -32,8 +32,8 @@ def register(flags: Namespace) -> None:
             "--split and --reverse go with --pairs; to reverse one pair, swap --moving and --fixed"
         )
     import mdjrs
+    from mdjrs.api.cohort import register_all, register_case
     from mdjrs.data.cases import Case, Side
-    from mdjrs.inference.batch import register_all, register_case
 
     model = mdjrs.load_model(flags.model) if flags.model else None
     if flags.pairs:
@@ -47,17 +47,17 @@ def register(flags: Namespace) -> None:
 
 
 def evaluate(flags: Namespace) -> None:
+    from mdjrs.api.evaluate import evaluate
     from mdjrs.evaluation.results import headline
-    from mdjrs.reports import evaluation
 
-    summary = evaluation.evaluate(
+    summary = evaluate(
         flags.pairs, flags.fields, flags.out, flags.split, flags.reverse, flags.labels
     )
     print(f"{headline(summary)}\nReport: {flags.out / 'report.html'}")
 
 
 def warp(flags: Namespace) -> None:
-    from mdjrs.inference.warp import warp_points, warp_scan
+    from mdjrs.api.warp import warp_points, warp_scan
 
     if flags.points:
         warp_points(flags.field, flags.points, flags.out)
@@ -66,9 +66,9 @@ def warp(flags: Namespace) -> None:
 
 
 def synthesize(flags: Namespace) -> None:
-    from mdjrs.inference.model import load_model
     from mdjrs.io.files import protect_inputs
     from mdjrs.io.images import write_scan
+    from mdjrs.methods.model import load_model
 
     protect_inputs([flags.out], [flags.image, flags.model])
     write_scan(flags.out, load_model(flags.model).synthesize_scan(flags.image, flags.reverse))
@@ -76,7 +76,7 @@ def synthesize(flags: Namespace) -> None:
 
 def inspect(flags: Namespace) -> None:
     if flags.path.suffix == ".safetensors" or (flags.path / "config.yaml").is_file():
-        from mdjrs.inference.model import load_model
+        from mdjrs.methods.model import load_model
 
         facts = load_model(flags.path, "cpu").describe()
     else:
@@ -108,7 +108,7 @@ def ablate(flags: Namespace) -> None:
 
 
 def dashboard(flags: Namespace) -> None:
-    from mdjrs.studies.dashboard import publish
+    from mdjrs.reports.dashboard import publish
 
     print(publish(flags.entity, flags.project))
 

@@ -1,1 +1,1 @@
-"""Data sets: manifests, checks, generated data, preparation and sampling."""
+"""Data sets: manifests, checks, preprocessing, the plan and generated data."""

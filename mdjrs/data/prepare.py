@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from mdjrs.alignment.source import Source
 from mdjrs.config.schema import Data
+from mdjrs.data.source import Source
 from mdjrs.geometry.grid import Grid
 from mdjrs.geometry.transform import Flow, Transform, points_mm
 from mdjrs.io.files import atomic

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from mdjrs.config.schema import Augment
-from mdjrs.data.phantom import smooth_noise
 from mdjrs.data.prepare import BODY, IMAGES, MOTION, VALID
+from mdjrs.data.synthetic.phantom import smooth_noise
 from mdjrs.geometry import fields
 from mdjrs.geometry.filters import blur, shrink
 from mdjrs.geometry.grid import homogeneous

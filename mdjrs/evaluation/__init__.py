@@ -1,1 +1,1 @@
-"""Scoring fields against labels and landmarks, and synthetic images against real ones."""
+"""Metrics, and the scores of fields and of synthetic images."""

@@ -10,14 +10,13 @@ import numpy as np
 
 from mdjrs.data.cases import Case
 from mdjrs.data.check import require_placed
-from mdjrs.errors import InputError, expendable
+from mdjrs.errors import InputError
+from mdjrs.evaluation.overlap import dice, slice_dice, surface_distances_mm
 from mdjrs.geometry.grid import Scan
+from mdjrs.geometry.points import move_points
 from mdjrs.geometry.transform import Transform, jacobian_map, resample
-from mdjrs.inference.warp import move_points
 from mdjrs.io.images import read_scan
 from mdjrs.io.landmarks import read_landmarks
-from mdjrs.metrics.overlap import dice, slice_dice, surface_distances_mm
-from mdjrs.pictures.panels import case_panel
 
 Scores = dict[str, float]
 
@@ -68,8 +67,6 @@ def score_case(
     truth: Truth,
     vectors_mm: np.ndarray,
     stages: dict[str, Transform] | None = None,
-    synthetic: Scan | None = None,
-    draw: bool = True,
 ) -> CaseResult:
     """Score a field as written. Dice is also given before it, and after each of `stages`."""
     grid = truth.fixed.grid
@@ -93,12 +90,7 @@ def score_case(
         "rel_ssd": _relative_ssd(truth, transform),
         **_landmark_errors(truth.case, vectors),
     }
-    result = CaseResult(truth.case, scores, organs)
-    if draw:
-        with expendable(f"The picture of {truth.case.subject}"):
-            scans = truth.moving, truth.fixed
-            result.picture = case_panel(*scans, transform, determinant, truth.labels, synthetic)
-    return result
+    return CaseResult(truth.case, scores, organs)
 
 
 def mean_scores(rows: Sequence[Scores]) -> Scores:

@@ -1,42 +1,12 @@
-"""Scoring a folder of fields, and the tables that any evaluation writes."""
+"""The tables that any evaluation writes."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from mdjrs.data.cases import Case
-from mdjrs.errors import InputError
-from mdjrs.evaluation.cases import CaseResult, Truth, mean_scores, score_case
-from mdjrs.inference.registration import FIELD_FILE
-from mdjrs.io.images import read_field
+from mdjrs.evaluation.cases import CaseResult, mean_scores
 from mdjrs.io.tables import write_table
-
-PICTURED_CASES = 8
-
-
-def score_fields(
-    cases: Sequence[Case], fields: Path, ids: Sequence[int] | None
-) -> list[CaseResult]:
-    paths = [fields / case.folder_name / FIELD_FILE for case in cases]
-    if missing := [str(path) for path in paths if not path.is_file()]:
-        raise InputError(
-            "\n  ".join(["these fields are missing; was the same --split registered?", *missing])
-        )
-    results: list[CaseResult] = []
-    for case, path in zip(cases, paths, strict=True):
-        try:
-            truth, field = Truth.read(case, ids), read_field(path)
-            if not field.grid.matches(truth.fixed.grid):
-                raise InputError(
-                    f"{path} is not on the fixed scan's grid; was it made with the same --reverse?"
-                )
-            results.append(score_case(truth, field.array, draw=len(results) < PICTURED_CASES))
-        except InputError as error:
-            raise InputError(f"{case.place}: {error}") from None
-    if absent := set(ids or []) - {organ for result in results for organ in result.organs}:
-        raise InputError(f"no case's fixed labels hold the id {min(absent)}")
-    return results
 
 
 def summarise(results: Sequence[CaseResult]) -> dict[str, Any]:

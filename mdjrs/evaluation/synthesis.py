@@ -3,16 +3,16 @@
 import torch
 from torch import Tensor
 
-from mdjrs.alignment.pair import Pair
-from mdjrs.alignment.refine import COARSE, refine
-from mdjrs.alignment.source import Source
 from mdjrs.data.prepare import network_grid
+from mdjrs.data.source import Source
+from mdjrs.evaluation.fid import InceptionFeatures, frechet_distance
 from mdjrs.geometry.transform import Transform
-from mdjrs.inference.model import Model
-from mdjrs.losses.similarity import dissimilarity, l1, masked_mean
+from mdjrs.losses.similarity import l1, masked_mean, ssim_loss
 from mdjrs.methods.base import X
-from mdjrs.metrics.fid import InceptionFeatures, frechet_distance
+from mdjrs.methods.model import Model
 from mdjrs.networks.layers import as_slices
+from mdjrs.registration.pair import Pair
+from mdjrs.registration.refine import COARSE, refine
 
 FID_SLICES = 16  # From each volume.
 
@@ -39,7 +39,7 @@ class SynthesisJudge:
             )
         return {
             "synthesis_mae": float(l1(fake.image, real.image, shown)),
-            "synthesis_ssim": 1 - float(dissimilarity(fake.image, real.image, shown)),
+            "synthesis_ssim": 1 - float(ssim_loss(fake.image, real.image, shown)),
             "synthesis_drift_mm": drift_mm(synthetic, moving),
         }
 

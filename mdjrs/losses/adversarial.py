@@ -6,20 +6,20 @@ from torch import Tensor
 from mdjrs.geometry.fields import warp
 
 
-def least_squares_critic(real: Tensor, fake: Tensor) -> Tensor:
+def discriminator_loss(real: Tensor, fake: Tensor) -> Tensor:
     return ((real - 1).square().mean() + fake.square().mean()) / 2
 
 
-def least_squares_forger(fake: Tensor) -> Tensor:
+def generator_loss(fake: Tensor) -> Tensor:
     return (fake - 1).square().mean()
 
 
-def field_critic(real: Tensor, fake: Tensor) -> Tensor:
+def field_discriminator_loss(real: Tensor, fake: Tensor) -> Tensor:
     """Dφ's side of L_dadv: -log Dφ(φ_real) - log(1 - Dφ(φ_fake))."""
     return F.softplus(-real).mean() + F.softplus(fake).mean()
 
 
-def field_forger(fake: Tensor) -> Tensor:
+def field_generator_loss(fake: Tensor) -> Tensor:
     """The generators' side of L_dadv, in the form that does not saturate: -log Dφ(φ_fake)."""
     return F.softplus(-fake).mean()
 

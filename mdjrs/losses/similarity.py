@@ -60,7 +60,7 @@ def squared_local_ncc(a: Tensor, b: Tensor, mask: Tensor | None = None, window: 
     return -masked_mean(_local_correlation(a, b, window).square(), mask).mean()
 
 
-def dissimilarity(a: Tensor, b: Tensor, mask: Tensor | None = None, window: int = 7) -> Tensor:
+def ssim_loss(a: Tensor, b: Tensor, mask: Tensor | None = None, window: int = 7) -> Tensor:
     """One less SSIM (Wang et al. 2004), for intensities that span about 1."""
     mean_a, mean_b, var_a, var_b, covariance = _local_moments(a, b, window)
     brightness = (2 * mean_a * mean_b + 1e-4) / (mean_a**2 + mean_b**2 + 1e-4)

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from mdjrs.config import Config
 from mdjrs.data.sampler import Batch
-from mdjrs.losses.adversarial import least_squares_critic, least_squares_forger
+from mdjrs.losses.adversarial import discriminator_loss, generator_loss
 from mdjrs.losses.similarity import l1
 from mdjrs.methods.base import Method, Phase, Step, Terms, X, Y
 from mdjrs.networks.layers import as_slices
@@ -34,7 +34,7 @@ class CycleGanMethod(Method):
         fakes = self.repaint(batch.tinted)
         cycled = self.repaint(fakes)
         step.shared |= {"reals": batch.images, "fakes": fakes.detach()}
-        fooling = [least_squares_forger(self.discriminators[d](fakes[d])) for d in (X, Y)]
+        fooling = [generator_loss(self.discriminators[d](fakes[d])) for d in (X, Y)]
         terms: Terms = {
             "adversarial": (adversarial, fooling[X] + fooling[Y]),
             "cycle": (cycle, 2 * l1(cycled, batch.images)),
@@ -53,7 +53,7 @@ class CycleGanMethod(Method):
             scores = self.discriminators[domain](
                 torch.cat([real, self._from_pool(step, name, fake)])
             )
-            terms[f"discriminator_{name}"] = (1, least_squares_critic(*scores.chunk(2)))
+            terms[f"discriminator_{name}"] = (1, discriminator_loss(*scores.chunk(2)))
         return terms
 
     def _from_pool(self, step: Step, name: str, fakes: Tensor) -> Tensor:

@@ -7,7 +7,11 @@ from torch import Tensor
 
 from mdjrs.config import Config
 from mdjrs.data.sampler import Batch
-from mdjrs.losses.adversarial import deformation_consistency, field_critic, field_forger
+from mdjrs.losses.adversarial import (
+    deformation_consistency,
+    field_discriminator_loss,
+    field_generator_loss,
+)
 from mdjrs.losses.similarity import mind, paired_distance
 from mdjrs.methods.base import Phase, Stage, Step, Terms, X, Y
 from mdjrs.methods.cyclegan import CycleGanMethod
@@ -132,7 +136,7 @@ class MdjrsNet(CycleGanMethod):
         weights, terms = self.config.loss, {}
         if weights.dadv:
             step.shared["fields"] = torch.cat([real, fake.detach()])
-            terms["dadv"] = (weights.dadv, field_forger(self.field_discriminator(fake)))
+            terms["dadv"] = (weights.dadv, field_generator_loss(self.field_discriminator(fake)))
         if weights.dc:
             terms["dc"] = (weights.dc, deformation_consistency(moving, real, fake))
         return dict(terms)
@@ -141,5 +145,5 @@ class MdjrsNet(CycleGanMethod):
         terms = self.discriminator_terms(step)
         if self.config.loss.dadv:
             scores = self.field_discriminator(step.shared["fields"])
-            terms["discriminator_field"] = (1, field_critic(*scores.chunk(2)))
+            terms["discriminator_field"] = (1, field_discriminator_loss(*scores.chunk(2)))
         return terms

@@ -26,7 +26,7 @@ class ConvNet(nn.Module):
         raise NotImplementedError
 
 
-def speed_up(module: nn.Module, precision: torch.dtype) -> None:
+def set_precision(module: nn.Module, precision: torch.dtype) -> None:
     """Set each network's precision, and the memory layout that suits it."""
     for part in module.modules():
         if isinstance(part, ConvNet):

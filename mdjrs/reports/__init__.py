@@ -1,1 +1,1 @@
-"""Self-contained HTML pages and their charts."""
+"""Pictures, charts, self-contained HTML pages and the dashboard."""

@@ -12,8 +12,8 @@ from mdjrs.errors import InputError, expendable
 from mdjrs.geometry.grid import Scan
 from mdjrs.io.files import protect_inputs
 from mdjrs.io.images import read_scan
-from mdjrs.pictures import paint
-from mdjrs.pictures.planes import cut, planes, window
+from mdjrs.reports.pictures import paint
+from mdjrs.reports.pictures.planes import cut, planes, window
 
 THUMBNAIL_PX, CASES_A_ROW, MOST_SCANS = 128, 5, 400
 

@@ -4,15 +4,31 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from mdjrs.data.manifest import read_manifest
-from mdjrs.errors import InputError, expendable
-from mdjrs.evaluation.cases import CaseResult
-from mdjrs.evaluation.results import score_fields, summarise, write_cases
-from mdjrs.io.files import protect_inputs, staged, write_json
+import numpy as np
+
+from mdjrs.errors import expendable
+from mdjrs.evaluation.cases import CaseResult, Truth
+from mdjrs.evaluation.results import write_cases
+from mdjrs.geometry.grid import Scan
+from mdjrs.geometry.transform import Transform, jacobian_map
+from mdjrs.io.files import staged, write_json
 from mdjrs.reports.charts import curves
 from mdjrs.reports.pages import write_page
+from mdjrs.reports.pictures.panels import case_panel
 
 REPORT_FILES = ("cases.csv", "report.html", "summary.json")
+PICTURED_CASES = 8
+
+
+def draw_case(
+    truth: Truth, vectors_mm: np.ndarray, synthetic: Scan | None = None
+) -> np.ndarray | None:
+    with expendable(f"The picture of {truth.case.subject}"):
+        transform = Transform.from_vectors(Scan(vectors_mm, truth.fixed.grid))
+        determinant = jacobian_map(vectors_mm, truth.fixed.grid)
+        scans = truth.moving, truth.fixed
+        return case_panel(*scans, transform, determinant, truth.labels, synthetic)
+    return None
 
 
 def write_report(
@@ -40,24 +56,3 @@ def write_report(
             config=config,
         )
         write_json(scratch / "summary.json", summary)
-
-
-def evaluate(
-    pairs: Path,
-    fields: Path,
-    out: Path,
-    split: str | None,
-    reverse: bool,
-    ids: Sequence[int] | None,
-) -> dict[str, Any]:
-    protect_inputs([out / name for name in REPORT_FILES], [pairs])
-    if (out / "checkpoint.pt").exists():
-        raise InputError(
-            f"{out} is a run folder, whose report would be overwritten; choose another --out"
-        )
-    manifest = read_manifest(pairs)
-    split = split or manifest.default_split
-    results = score_fields(manifest.pairs(split, reverse), fields, ids)
-    summary = summarise(results) | {"split": split}
-    write_report(out, f"Evaluation of {fields.resolve().name}", pairs, results, summary)
-    return summary

@@ -21,11 +21,11 @@ from mdjrs.config.schema import Config
 from mdjrs.data.sampler import Sampler
 from mdjrs.errors import InputError
 from mdjrs.geometry.fields import integrate, warp
-from mdjrs.inference.model import Model
-from mdjrs.inference.pipeline import align, sources_of
 from mdjrs.methods.base import Step
 from mdjrs.methods.mdjrs_net import MdjrsNet
-from mdjrs.networks.layers import speed_up
+from mdjrs.methods.model import Model
+from mdjrs.networks.layers import set_precision
+from mdjrs.registration.pipeline import align, sources_of
 from mdjrs.studies.plain_step import PlainStep
 from mdjrs.training.corpus import Corpus
 from mdjrs.training.folder import RunFolder
@@ -105,7 +105,7 @@ def _joint_step(
     method = model.method
     assert isinstance(method, MdjrsNet)
     plain = PlainStep(copy.deepcopy(method))
-    speed_up(method, precision)
+    set_precision(method, precision)
     updater, joint = Updater(method, ranks, precision), method.stages()[-1]
 
     def step() -> Step:

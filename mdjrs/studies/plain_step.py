@@ -61,11 +61,13 @@ class PlainStep:
             real, source = batch.images[d], batch.images[1 - d]
             terms += [
                 fooling
-                * adversarial.least_squares_forger(method.discriminators[d](self._fake(batch, d))),
+                * adversarial.generator_loss(method.discriminators[d](self._fake(batch, d))),
                 cycle * l1(self._cycled(batch, d), real),
                 weights.dadv
                 / 2
-                * adversarial.field_forger(method.field_discriminator(self._field(batch, d, True))),
+                * adversarial.field_generator_loss(
+                    method.field_discriminator(self._field(batch, d, True))
+                ),
                 weights.dc
                 / 2
                 * adversarial.deformation_consistency(
@@ -96,8 +98,10 @@ class PlainStep:
                     self._field(batch, d, False),
                     self._field(batch, d, True),
                 )
-            terms.append(adversarial.least_squares_critic(critic(batch.images[d]), critic(fake)))
-            terms.append(adversarial.field_critic(judge(real_field), judge(fake_field)) / 2)
+            terms.append(adversarial.discriminator_loss(critic(batch.images[d]), critic(fake)))
+            terms.append(
+                adversarial.field_discriminator_loss(judge(real_field), judge(fake_field)) / 2
+            )
         return torch.stack(terms).sum()
 
     def registrar_loss(self, batch: Batch) -> Tensor:

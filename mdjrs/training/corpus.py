@@ -12,19 +12,19 @@ from pathlib import Path
 import numpy as np
 
 from mdjrs import __version__
-from mdjrs.alignment.source import Source
 from mdjrs.config.schema import Config, Data
-from mdjrs.data.builtin import GENERATORS, write_generated
 from mdjrs.data.cases import Case, cross_validation, with_validation
 from mdjrs.data.check import find_faults
 from mdjrs.data.manifest import Manifest, read_manifest
 from mdjrs.data.prepare import derive_layout, network_source, write_prepared
 from mdjrs.data.sampler import Sampler
+from mdjrs.data.source import Source
+from mdjrs.data.synthetic.builtin import GENERATORS, write_generated
 from mdjrs.errors import InputError
 from mdjrs.geometry.transform import Transform
-from mdjrs.inference.model import Domain, Model
-from mdjrs.inference.pipeline import align, sources_of
 from mdjrs.io.images import read_scan
+from mdjrs.methods.model import Look, Model
+from mdjrs.registration.pipeline import align, sources_of
 from mdjrs.training.folder import RunFolder
 from mdjrs.training.progress import map_with_progress
 from mdjrs.training.ranks import Ranks
@@ -83,7 +83,7 @@ class Corpus:
             dims,
         )
 
-    def survey(self, config: Config) -> tuple[Config, list[Domain]]:
+    def survey(self, config: Config) -> tuple[Config, list[Look]]:
         """The config with all that follows from the data filled in, and each domain's look."""
         some = self.train[:: -(-len(self.train) // SURVEYED_CASES)]
         domains = [
@@ -112,7 +112,7 @@ class Corpus:
             tissue = np.median(
                 [(source.offset, source.offset + source.scale) for source in sources], axis=0
             )
-            looks.append(Domain(float(offset), float(scale), tissue.tolist(), profile.tolist()))
+            looks.append(Look(float(offset), float(scale), tissue.tolist(), profile.tolist()))
         return resolved, looks
 
     def sampler(self, config: Config, folder: Path, ranks: Ranks) -> Sampler:

@@ -10,15 +10,15 @@ import numpy as np
 from mdjrs.config.loading import dump_config
 from mdjrs.data.cases import Case
 from mdjrs.evaluation.cases import CaseResult, Truth, score_case
-from mdjrs.evaluation.results import PICTURED_CASES, summarise
+from mdjrs.evaluation.fid import InceptionFeatures
+from mdjrs.evaluation.results import summarise
 from mdjrs.evaluation.synthesis import SynthesisJudge
-from mdjrs.inference.model import Model
-from mdjrs.inference.pipeline import align, sources_of
-from mdjrs.inference.registration import on_grid
 from mdjrs.io.files import read_text
-from mdjrs.metrics.fid import InceptionFeatures
-from mdjrs.pictures.paint import write_picture
-from mdjrs.reports.evaluation import write_report
+from mdjrs.methods.model import Model
+from mdjrs.registration.pipeline import align, sources_of
+from mdjrs.registration.result import on_grid
+from mdjrs.reports.evaluation import PICTURED_CASES, draw_case, write_report
+from mdjrs.reports.pictures.paint import write_picture
 from mdjrs.training.folder import RunFolder
 from mdjrs.training.progress import Progress, map_with_progress
 from mdjrs.training.ranks import Ranks
@@ -60,7 +60,8 @@ def _score(model: Model, case: Case, judge: SynthesisJudge | None, draw: bool) -
     synthetic = (
         model.synthesize_scan(truth.moving, model.config.data.reverse) if judge and draw else None
     )
-    result = score_case(truth, vectors_mm, stages, synthetic, draw)
+    result = score_case(truth, vectors_mm, stages)
+    result.picture = draw_case(truth, vectors_mm, synthetic) if draw else None
     result.scores |= {
         "similarity_before": alignment.scores["before"],
         "similarity": alignment.score,

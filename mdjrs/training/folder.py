@@ -12,8 +12,8 @@ import torch
 from filelock import FileLock, Timeout
 
 from mdjrs.errors import InputError
-from mdjrs.inference.model import MODEL_FILE
 from mdjrs.io.files import atomic
+from mdjrs.methods.model import MODEL_FILE
 
 FORMAT_VERSION = 1
 LOCK_FILE = ".lock"

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from mdjrs.config.schema import Augment
 from mdjrs.data.sampler import Sampler
+from mdjrs.evaluation.fid import InceptionFeatures, frechet_distance
 from mdjrs.geometry.filters import blur
 from mdjrs.methods.base import Method, X, Y
-from mdjrs.metrics.fid import InceptionFeatures, frechet_distance
 from mdjrs.training.ranks import Ranks
 
 

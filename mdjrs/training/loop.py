@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 
 from mdjrs.errors import DivergedError, StoppedError
-from mdjrs.inference.model import Model
+from mdjrs.evaluation.fid import InceptionFeatures
 from mdjrs.methods.base import Stage, Step
-from mdjrs.metrics.fid import InceptionFeatures
-from mdjrs.networks.layers import speed_up
+from mdjrs.methods.model import Model
+from mdjrs.networks.layers import set_precision
 from mdjrs.training.corpus import Corpus
 from mdjrs.training.folder import RunFolder
 from mdjrs.training.gate import Gate
@@ -50,7 +50,7 @@ class Trainer:
         )
         self.method, self.config = model.method, model.config
         self.precision = fastest_precision(self.config.train.precision, ranks.device)
-        speed_up(self.method, self.precision)
+        set_precision(self.method, self.precision)
         self.updater = Updater(self.method, ranks, self.precision)
         self.validator = Validator(model, corpus.val, ranks)
         self.stages = [stage for stage in self.method.stages() if stage.share]
@@ -203,9 +203,9 @@ class Trainer:
     def _validate(self, stage: Stage) -> None:
         progress = self.progress
         # As the model will be used: rounding a field to half precision can fold it.
-        speed_up(self.method, torch.float32)
+        set_precision(self.method, torch.float32)
         scores, picture = self.validator.run()
-        speed_up(self.method, self.precision)
+        set_precision(self.method, self.precision)
         self._log(stage, {f"val/{name}": value for name, value in scores.items()})
         if self.tracker:
             self.tracker.show(progress.step, "val/images", picture)

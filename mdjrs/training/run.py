@@ -21,11 +21,11 @@ from mdjrs.config.loading import (
 )
 from mdjrs.config.schema import Config
 from mdjrs.errors import InputError
+from mdjrs.evaluation.fid import InceptionFeatures
 from mdjrs.evaluation.results import headline
-from mdjrs.inference.model import Model, load_model
 from mdjrs.io.files import read_text, write_text
 from mdjrs.methods import METHODS
-from mdjrs.metrics.fid import InceptionFeatures
+from mdjrs.methods.model import Model, load_model
 from mdjrs.training import final
 from mdjrs.training.corpus import Corpus
 from mdjrs.training.folder import RunFolder

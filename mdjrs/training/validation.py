@@ -10,15 +10,15 @@ from mdjrs.data.cases import Case
 from mdjrs.data.prepare import network_grid, network_source
 from mdjrs.errors import expendable
 from mdjrs.evaluation.cases import Scores, mean_scores
+from mdjrs.evaluation.overlap import dice
 from mdjrs.geometry import fields
 from mdjrs.geometry.transform import resample
-from mdjrs.inference.model import Model
-from mdjrs.inference.pipeline import sources_of, starting_point
 from mdjrs.io.images import read_scan
 from mdjrs.losses.similarity import mind
 from mdjrs.methods.base import X
-from mdjrs.metrics.overlap import dice
-from mdjrs.pictures import paint
+from mdjrs.methods.model import Model
+from mdjrs.registration.pipeline import sources_of, starting_point
+from mdjrs.reports.pictures import paint
 from mdjrs.training.ranks import Ranks
 
 PICTURED_CASES = 4

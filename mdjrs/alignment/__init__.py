@@ -1,1 +1,0 @@
-"""Registration without a network: linear alignment, discrete search and refinement."""

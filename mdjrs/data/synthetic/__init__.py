@@ -1,0 +1,1 @@
+"""Generated data: the phantom and the shapes."""

@@ -1,1 +1,0 @@
-"""Scans in, transform out."""

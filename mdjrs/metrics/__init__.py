@@ -1,1 +1,0 @@
-"""Scores of overlap, distance, fields and image sets."""

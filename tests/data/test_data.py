@@ -1,0 +1,171 @@
+import csv
+import json
+import shutil
+
+import nibabel
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from helpers import TINY, cli
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import ndimage
+
+import mdjrs
+from mdjrs.config.schema import Data
+from mdjrs.data.cases import cross_validation
+from mdjrs.data.manifest import read_manifest
+from mdjrs.data.prepare import derive_layout, network_grid
+from mdjrs.data.source import Source
+from mdjrs.errors import InputError
+from mdjrs.geometry.grid import Grid, Scan
+from mdjrs.io.images import read_scan, write_scan
+
+
+@settings(derandomize=True, deadline=None, max_examples=60, database=None)
+@given(
+    subjects=st.lists(
+        st.sampled_from(["007", "Zoë", "a, b", "1e3", "NA", 'say "x"', "x;y"]),
+        min_size=1,
+        unique=True,
+    ),
+    delimiter=st.sampled_from(",;\t"),
+    ending=st.sampled_from(["\n", "\r\n"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig"]),
+    spelling=st.sampled_from([str, str.upper, " {} ".format]),
+    title=st.booleans(),
+    separator=st.sampled_from("/\\"),
+)
+def test_a_manifest_reads_the_same_however_it_was_saved(
+    tmp_path_factory, subjects, delimiter, ending, encoding, spelling, title, separator
+):
+    path = tmp_path_factory.mktemp("manifest") / "pairs.csv"
+    with path.open("w", newline="", encoding=encoding) as file:
+        writer = csv.writer(file, delimiter=delimiter, lineterminator=ending)
+        writer.writerows(
+            [["Our study"], []] * title + [map(spelling, ["subject", "moving", "fixed", "split"])]
+        )
+        for n, subject in enumerate(subjects):
+            writer.writerows(
+                [
+                    [subject, f"ct{separator}{n}.nii", f"mr{separator}{n}.nii", spelling("train")],
+                    [""] * 4,
+                ]
+            )
+    found = [(c.subject, c.moving.image, c.split) for c in read_manifest(path).pairs()]
+    assert found == [(s, path.parent / "ct" / f"{n}.nii", "train") for n, s in enumerate(subjects)]
+
+
+def test_check_lists_every_fault_by_row_and_training_runs_it(tmp_path, slices, capsys):
+    shutil.copytree(slices.parent, tmp_path, dirs_exist_ok=True)
+    grid = read_scan(tmp_path / "val000_fixed.nii.gz").grid
+    write_scan(tmp_path / "flat.nii", Scan(np.zeros(grid.shape, np.int16), grid))
+    write_scan(
+        tmp_path / "far.nii", Scan(np.ones(grid.shape, np.int16), grid.window([500, 0], grid.shape))
+    )
+    (tmp_path / "pairs.csv").write_text(
+        "subject,moving,fixed,fixed_labels,split\n"
+        "a,absent.nii,train000_fixed.nii.gz,,train\n"
+        "b,flat.nii,train000_fixed.nii.gz,,test\n"
+        "a,train001_moving.nii.gz,train001_fixed.nii.gz,flat.nii,train\n"
+        "c,train002_moving.nii.gz,train002_fixed.nii.gz,far.nii,train\n"
+    )
+    for command in (
+        ["check", "--out", tmp_path / "sheet.png"],
+        ["train", "--run-dir", tmp_path / "run"],
+    ):
+        assert cli(*command, "--pairs", tmp_path / "pairs.csv") == 2
+        lines = capsys.readouterr().err.splitlines()
+        for row, fault in [
+            (2, "no such file"),
+            (3, "constant"),
+            (3, "two splits"),
+            (4, "repeats"),
+            (4, "empty"),
+            (5, "misplaced"),
+        ]:
+            assert any(f"line {row}" in line and fault in line for line in lines)
+    assert (tmp_path / "sheet.png").exists()
+    assert not (tmp_path / "run/config.yaml").exists()
+
+
+def test_a_manifest_in_another_encoding_is_refused(tmp_path):
+    (tmp_path / "pairs.csv").write_bytes("subject,moving,fixed\nZoë,a,b\n".encode("cp1252"))
+    with pytest.raises(InputError, match="UTF-8"):
+        read_manifest(tmp_path / "pairs.csv")
+
+
+def test_cross_validation_tests_each_patient_once_and_never_parts_one(tmp_path):
+    rows = [f"s{n},ct{n}.nii,mr{n // 2}.nii" for n in range(12)]
+    (tmp_path / "pairs.csv").write_text("\n".join(["subject,moving,fixed", *rows]))
+    folds = [cross_validation(read_manifest(tmp_path / "pairs.csv").cases, 3, k) for k in range(3)]
+    tested = [case.subject for fold in folds for case in fold if case.split == "test"]
+    assert sorted(tested) == sorted(f"s{n}" for n in range(12))
+    assert all(len({(case.fixed.image, case.split) for case in fold}) == 6 for fold in folds)
+
+
+def test_learn2reg_in_and_out(tmp_path, volumes):
+    (tmp_path / "imagesTr").mkdir()
+    fixed, moving = (f"./imagesTr/Task_0001_000{n}.nii.gz" for n in (0, 1))
+    shutil.copy(volumes.parent / "test000_fixed.nii.gz", tmp_path / fixed)
+    shutil.copy(volumes.parent / "test000_moving.nii.gz", tmp_path / moving)
+    listing = {
+        "training_paired_images": [{"0": fixed, "1": moving}],
+        "registration_val": [{"fixed": fixed, "moving": moving}],
+    }
+    (tmp_path / "Task_dataset.json").write_text(json.dumps(listing))
+    assert [case.split for case in read_manifest(tmp_path / "Task_dataset.json").cases] == ["val"]
+    assert cli("register", "--pairs", tmp_path / "Task_dataset.json", "--out", tmp_path / "o") == 0
+    voxels = nibabel.load(tmp_path / "o/submission/disp_0001_0001.nii.gz").get_fdata()
+    source, ours = (
+        nibabel.load(tmp_path / name).get_fdata() for name in (moving, "o/0001_0001/moved.nii.gz")
+    )
+    theirs = ndimage.map_coordinates(
+        source, np.indices(source.shape) + np.moveaxis(voxels, -1, 0), order=1
+    )
+    assert np.abs(voxels).max() > 0.5
+    assert np.allclose(*(image[5:-5, 5:-5, 5:-5] for image in (ours, theirs)), atol=0.5)
+
+
+def test_training_from_two_unpaired_folders(tmp_path, slices):
+    for name, side, count in (("trainA", "moving", 3), ("trainB", "fixed", 2)):
+        (tmp_path / name).mkdir()
+        for n in range(count):
+            shutil.copy(slices.parent / f"train00{n}_{side}.nii.gz", tmp_path / name)
+    summary = mdjrs.train(pairs=tmp_path, run_dir=tmp_path / "run", overrides=TINY)
+    assert summary["dice"] is None
+    loss = mdjrs.load_model(tmp_path / "run").config.loss
+    assert (loss.paired, loss.adversarial, loss.cycle, loss.identity) == (0, 1, 10, 5)
+
+
+def test_labels_on_another_grid_are_moved_by_where_they_lie(tmp_path, slices):
+    moving, fixed, labels = (
+        slices.parent / f"test000_{name}.nii.gz" for name in ("moving", "fixed", "moving_labels")
+    )
+    scan = read_scan(labels)
+    flipped = Grid(
+        scan.grid.shape, scan.grid.affine @ np.array([[-1, 0, 63], [0, 1, 0], [0, 0, 1]])
+    )
+    write_scan(tmp_path / "flipped.nrrd", Scan(scan.array[::-1].copy(), flipped))
+    result = mdjrs.register(moving, fixed)
+    a, b = (
+        sitk.GetArrayFromImage(result.move_labels(path))
+        for path in (labels, tmp_path / "flipped.nrrd")
+    )
+    assert a.any()
+    assert np.array_equal(a, b)
+
+
+def test_pairs_that_are_not_aligned_are_trained_on_whole(tmp_path):
+    small = {"data.builtin_cases": [4, 1, 1], "train.steps": 1, "registrar.width": 4}
+    mdjrs.train("thesis", run_dir=tmp_path / "run", overrides=small | {"wandb.mode": "disabled"})
+    assert mdjrs.load_model(tmp_path / "run").config.data.size_px == (64, 64)
+
+
+@pytest.mark.parametrize(("side", "spacing_mm"), [(64, 1), (65, 1), (256, 1), (512, 0.7)])
+def test_a_whole_scan_has_the_same_grid_in_training_and_in_use(side, spacing_mm):
+    pixels = np.random.default_rng(0).random((side, side), np.float32)
+    source = Source.of(Scan(pixels, Grid.regular((side, side), spacing_mm)))
+    data = derive_layout(Data(align="none", resolution_px=128), [source])
+    assert network_grid(source, data).shape == data.size_px
+    assert max(data.size_px) <= 128
