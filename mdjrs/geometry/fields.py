@@ -11,12 +11,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from mdjrs.geometry.constants import constant
 from mdjrs.geometry.filters import resize
+
+
+@constant
+def _vector(values: tuple[float, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.tensor(values, dtype=dtype, device=device)
 
 
 def per_axis(values: Sequence[float], like: Tensor) -> Tensor:
     """One number an axis, shaped to broadcast against fields or points like `like`."""
-    vector = torch.tensor(values, dtype=like.dtype).to(like.device, non_blocking=True)
+    vector = _vector(tuple(values), like.dtype, like.device)
     return vector.view(1, -1, *[1] * (like.ndim - 2))
 
 

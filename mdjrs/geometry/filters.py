@@ -6,10 +6,11 @@ convolution in 3D, and it blurs and resizes in the same pass.
 
 import itertools
 from collections.abc import Sequence
-from functools import lru_cache
 
 import torch
 from torch import Tensor
+
+from mdjrs.geometry.constants import constant
 
 
 def _along_axes(image: Tensor, matrices: Sequence[Tensor]) -> Tensor:
@@ -24,7 +25,7 @@ def _along_axes(image: Tensor, matrices: Sequence[Tensor]) -> Tensor:
     return image
 
 
-@lru_cache(maxsize=512)
+@constant
 def _weights(kernel: str, width: float, old: int, new: int, device: torch.device) -> Tensor:
     centres = (torch.arange(new) + 0.5) * old / new - 0.5
     distance = (torch.arange(old) - centres[:, None]).abs()
