@@ -1,22 +1,48 @@
-"""From parsed flags to the one function that does the work."""
+"""The commands that work on scans, each with its flags."""
 
-import json
-from argparse import Namespace
-from typing import Any
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
 
+from mdjrs.cli.flags import MODEL_HELP, PAIRS_HELP, Commands, add_command
+from mdjrs.cli.process import show
 from mdjrs.errors import InputError
+from mdjrs.stages import STAGES
 
 
-def train(flags: Namespace) -> None:
-    from mdjrs.training import run
+def label_ids(text: str) -> list[int]:
+    try:
+        return [int(part) for part in text.split(",")]
+    except ValueError:
+        raise ArgumentTypeError(f"'{text}' is not a list of ids such as 1,2") from None
 
-    run.train(
-        flags.config,
-        pairs=flags.pairs,
-        run_dir=flags.run_dir,
-        overrides=flags.set,
-        resume=flags.resume,
+
+def _add_selection(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--split",
+        choices=("train", "val", "test", "all"),
+        help="the rows to use (default: test if the manifest has that split, else all)",
     )
+    parser.add_argument(
+        "--reverse", action="store_true", help="swap each row's moving and fixed scans"
+    )
+
+
+def declare_register(commands: Commands) -> None:
+    parser = add_command(commands, register, "align one pair of scans, or each pair of a manifest")
+    parser.add_argument("--moving", type=Path, help="the scan to deform")
+    parser.add_argument("--fixed", type=Path, help="the scan to match")
+    parser.add_argument(
+        "--moving-labels", type=Path, help="a label map to carry along; it never steers"
+    )
+    parser.add_argument("--moving-mask", type=Path, help="match only where this is not 0")
+    parser.add_argument("--fixed-mask", type=Path, help="match only where this is not 0")
+    parser.add_argument("--pairs", type=Path, help=PAIRS_HELP)
+    _add_selection(parser)
+    parser.add_argument("--model", type=Path, help=MODEL_HELP)
+    parser.add_argument(
+        "--stop-after", choices=STAGES, default=STAGES[-1], help="the last stage to run"
+    )
+    parser.add_argument("--out", type=Path, required=True, help="the folder to write to")
 
 
 def register(flags: Namespace) -> None:
@@ -46,6 +72,21 @@ def register(flags: Namespace) -> None:
         register_case(Case(flags.moving.name, moving, fixed), flags.out, model, flags.stop_after)
 
 
+def declare_evaluate(commands: Commands) -> None:
+    parser = add_command(
+        commands, evaluate, "score fields against a manifest's labels and landmarks"
+    )
+    parser.add_argument("--pairs", type=Path, required=True, help=PAIRS_HELP)
+    parser.add_argument(
+        "--fields", type=Path, required=True, help="a folder with SUBJECT/field.nii.gz"
+    )
+    _add_selection(parser)
+    parser.add_argument(
+        "--labels", type=label_ids, help="the ids to score, such as 1,2 (default: all)"
+    )
+    parser.add_argument("--out", type=Path, required=True, help="the folder to write to")
+
+
 def evaluate(flags: Namespace) -> None:
     from mdjrs.api.evaluate import evaluate
     from mdjrs.evaluation.results import headline
@@ -54,6 +95,25 @@ def evaluate(flags: Namespace) -> None:
         flags.pairs, flags.fields, flags.out, flags.split, flags.reverse, flags.labels
     )
     print(f"{headline(summary)}\nReport: {flags.out / 'report.html'}")
+
+
+def declare_warp(commands: Commands) -> None:
+    parser = add_command(commands, warp, "apply a field to an image, a label map or landmarks")
+    parser.add_argument(
+        "--field",
+        type=Path,
+        required=True,
+        help="field.nii.gz, or inverse_field.nii.gz for the other way",
+    )
+    subject = parser.add_mutually_exclusive_group(required=True)
+    subject.add_argument("--image", type=Path, help="an image, to pull onto the field's grid")
+    subject.add_argument("--labels", type=Path, help="a label map, to pull onto the field's grid")
+    subject.add_argument(
+        "--points",
+        type=Path,
+        help="a CSV of x,y,z in LPS mm on the field's grid, to move as ITK does",
+    )
+    parser.add_argument("--out", type=Path, required=True, help="the file to write")
 
 
 def warp(flags: Namespace) -> None:
@@ -65,6 +125,14 @@ def warp(flags: Namespace) -> None:
         warp_scan(flags.field, flags.image or flags.labels, flags.out, labels=bool(flags.labels))
 
 
+def declare_synthesize(commands: Commands) -> None:
+    parser = add_command(commands, synthesize, "repaint a scan in the model's other domain")
+    parser.add_argument("--model", type=Path, required=True, help=MODEL_HELP)
+    parser.add_argument("--image", type=Path, required=True, help="a scan of the moving domain")
+    parser.add_argument("--reverse", action="store_true", help="the scan is of the fixed domain")
+    parser.add_argument("--out", type=Path, required=True, help="the file to write")
+
+
 def synthesize(flags: Namespace) -> None:
     from mdjrs.io.files import protect_inputs
     from mdjrs.io.images import write_scan
@@ -72,6 +140,12 @@ def synthesize(flags: Namespace) -> None:
 
     protect_inputs([flags.out], [flags.image, flags.model])
     write_scan(flags.out, load_model(flags.model).synthesize_scan(flags.image, flags.reverse))
+
+
+def declare_inspect(commands: Commands) -> None:
+    parser = add_command(commands, inspect, "describe an image or a model")
+    parser.add_argument("path", type=Path)
+    parser.add_argument("--json", action="store_true", help="print one line of JSON")
 
 
 def inspect(flags: Namespace) -> None:
@@ -83,46 +157,23 @@ def inspect(flags: Namespace) -> None:
         from mdjrs.io.images import describe, read_scan
 
         facts = describe(read_scan(flags.path))
-    _show(facts, flags.json)
+    show(facts, flags.json)
+
+
+def declare_check(commands: Commands) -> None:
+    parser = add_command(
+        commands, check, "list every fault in a data set, and draw a contact sheet"
+    )
+    parser.add_argument("--pairs", type=Path, required=True, help=PAIRS_HELP)
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default=Path("contact_sheet.png"),
+        help="the picture to write (default: %(default)s)",
+    )
 
 
 def check(flags: Namespace) -> None:
     from mdjrs.reports.contact_sheet import check_and_draw
 
     print(f"{check_and_draw(flags.pairs, flags.out)} rows, no faults. Contact sheet: {flags.out}")
-
-
-def ablate(flags: Namespace) -> None:
-    from mdjrs.config.loading import parse_overrides
-    from mdjrs.studies.matrix import describe_plan, load_matrix
-
-    matrix, cells = load_matrix(flags.config, flags.set, flags.data_root, flags.full_size)
-    if flags.dry_run:
-        print(describe_plan(matrix, cells))
-        return
-    if not flags.out:
-        raise InputError("give --out, or --dry-run")
-    from mdjrs.studies.ablation import run_matrix
-
-    run_matrix(matrix, cells, flags.out, flags.jobs, flags.cluster, parse_overrides(flags.submitit))
-
-
-def dashboard(flags: Namespace) -> None:
-    from mdjrs.reports.dashboard import publish
-
-    print(publish(flags.entity, flags.project))
-
-
-def benchmark(flags: Namespace) -> None:
-    from mdjrs.config import load_config
-    from mdjrs.studies.benchmark import run_benchmark
-
-    config = load_config(flags.config, flags.set)
-    config.data.pairs = str(flags.pairs) if flags.pairs else config.data.pairs
-    _show(run_benchmark(config, flags.rounds), flags.json)
-
-
-def _show(facts: dict[str, Any], as_json: bool) -> None:
-    import yaml
-
-    print(json.dumps(facts) if as_json else yaml.safe_dump(facts, sort_keys=False).rstrip())

@@ -1,11 +1,13 @@
-"""What every command does around its work: logging, memory and exit codes."""
+"""What every command does around its work: logging, memory, output and exit codes."""
 
 import ctypes
+import json
 import logging
 import os
 import platform
 import sys
 from collections.abc import Callable
+from typing import Any
 
 from mdjrs.errors import DivergedError, InputError, PartlyFailedError, StoppedError
 
@@ -32,6 +34,12 @@ def run_command(work: Callable[[], object]) -> None:
         if os.environ.get("LOCAL_RANK", "0") == "0" or isinstance(error, OSError):
             print(f"mdjrs: {str(error) or 'interrupted'}", file=sys.stderr)
         sys.exit(next(code for kind, code in EXIT_CODES.items() if isinstance(error, kind)))
+
+
+def show(facts: dict[str, Any], as_json: bool) -> None:
+    import yaml
+
+    print(json.dumps(facts) if as_json else yaml.safe_dump(facts, sort_keys=False).rstrip())
 
 
 def _keep_freed_memory() -> None:

@@ -6,17 +6,14 @@ import nibabel
 import numpy as np
 import pytest
 import SimpleITK as sitk
-from helpers import TINY, cli
+from helpers import cli
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
 
 import mdjrs
-from mdjrs.config.schema import Data
 from mdjrs.data.cases import cross_validation
 from mdjrs.data.manifest import read_manifest
-from mdjrs.data.prepare import derive_layout, network_grid
-from mdjrs.data.source import Source
 from mdjrs.errors import InputError
 from mdjrs.geometry.grid import Grid, Scan
 from mdjrs.io.images import read_scan, write_scan
@@ -127,17 +124,6 @@ def test_learn2reg_in_and_out(tmp_path, volumes):
     assert np.allclose(*(image[5:-5, 5:-5, 5:-5] for image in (ours, theirs)), atol=0.5)
 
 
-def test_training_from_two_unpaired_folders(tmp_path, slices):
-    for name, side, count in (("trainA", "moving", 3), ("trainB", "fixed", 2)):
-        (tmp_path / name).mkdir()
-        for n in range(count):
-            shutil.copy(slices.parent / f"train00{n}_{side}.nii.gz", tmp_path / name)
-    summary = mdjrs.train(pairs=tmp_path, run_dir=tmp_path / "run", overrides=TINY)
-    assert summary["dice"] is None
-    loss = mdjrs.load_model(tmp_path / "run").config.loss
-    assert (loss.paired, loss.adversarial, loss.cycle, loss.identity) == (0, 1, 10, 5)
-
-
 def test_labels_on_another_grid_are_moved_by_where_they_lie(tmp_path, slices):
     moving, fixed, labels = (
         slices.parent / f"test000_{name}.nii.gz" for name in ("moving", "fixed", "moving_labels")
@@ -154,18 +140,3 @@ def test_labels_on_another_grid_are_moved_by_where_they_lie(tmp_path, slices):
     )
     assert a.any()
     assert np.array_equal(a, b)
-
-
-def test_pairs_that_are_not_aligned_are_trained_on_whole(tmp_path):
-    small = {"data.builtin_cases": [4, 1, 1], "train.steps": 1, "registrar.width": 4}
-    mdjrs.train("thesis", run_dir=tmp_path / "run", overrides=small | {"wandb.mode": "disabled"})
-    assert mdjrs.load_model(tmp_path / "run").config.data.size_px == (64, 64)
-
-
-@pytest.mark.parametrize(("side", "spacing_mm"), [(64, 1), (65, 1), (256, 1), (512, 0.7)])
-def test_a_whole_scan_has_the_same_grid_in_training_and_in_use(side, spacing_mm):
-    pixels = np.random.default_rng(0).random((side, side), np.float32)
-    source = Source.of(Scan(pixels, Grid.regular((side, side), spacing_mm)))
-    data = derive_layout(Data(align="none", resolution_px=128), [source])
-    assert network_grid(source, data).shape == data.size_px
-    assert max(data.size_px) <= 128

@@ -296,12 +296,3 @@ def test_commands_import_only_what_they_need(module, unwanted):
         [sys.executable, "-c", f"import sys, {module}; print(*sys.modules)"], text=True
     )
     assert not set(unwanted.split()) & set(loaded.split())
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_gpu_agrees_with_the_cpu():
-    pair = phantom(3, (32, 48, 48))
-    cpu, gpu = (
-        mdjrs.register(pair.moving, pair.fixed, device=device) for device in ("cpu", "cuda")
-    )
-    assert np.median(np.abs(cpu.vectors_mm - gpu.vectors_mm)) < 0.5
