@@ -1,3 +1,4 @@
-"""The stages of a registration, in order. Here so that `--help` need not import torch."""
+"""The stages and kinds of a registration. Here so that `--help` need not import torch."""
 
 STAGES = ("translation", "linear", "network", "search", "refinement")
+TRANSFORMS = ("rigid", "affine", "deformable")

@@ -19,7 +19,7 @@ from mdjrs.data.manifest import read_manifest
 from mdjrs.errors import InputError, PartlyFailedError
 from mdjrs.io.files import protect_inputs
 from mdjrs.io.images import read_scan
-from mdjrs.registration.pipeline import check_stage
+from mdjrs.registration.request import Options
 
 if TYPE_CHECKING:
     from mdjrs.methods.model import Model
@@ -43,7 +43,7 @@ def register_case(
         reverse=reverse,
     )
     result.save(out, labels)
-    before, after = result.scores["before"], result.alignment.score
+    before, after = result.scores["before"], result.result.score
     line = f"{case.subject}: similarity {before:.3f} -> {after:.3f}, {result.folds} folds, in {out}"
     print(f"{line}\n", end="", flush=True)  # One write, so that threads do not mix lines.
     for warning in result.warnings:
@@ -55,7 +55,7 @@ def register_all(
     pairs: Path, out: Path, split: str | None, reverse: bool, model: Model | None, stop_after: str
 ) -> None:
     """A pair that fails does not stop the others. All failures are raised at the end."""
-    check_stage(stop_after, model is not None)
+    Options(stop_after).check(model is not None)
     manifest = read_manifest(pairs)
     # Of two rows with one name, the second is among the faults and must not replace the first.
     firsts = {case.folder_name.casefold(): case for case in reversed(manifest.cases)}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,15 +12,14 @@ import torch
 
 from mdjrs.data.check import require_contrast, require_placed
 from mdjrs.data.domains import Domain
-from mdjrs.data.source import sources
 from mdjrs.errors import expendable
 from mdjrs.geometry.grid import Scan
 from mdjrs.geometry.transform import Transform, resample
 from mdjrs.io.files import protect_inputs, staged, write_json
 from mdjrs.io.images import ImageLike, name_of, read_scan, write_scan
 from mdjrs.io.itk import to_itk
-from mdjrs.registration.pipeline import Alignment, align, check_stage
-from mdjrs.registration.result import on_grid
+from mdjrs.registration.request import Options, Request
+from mdjrs.registration.result import Result, register_scans
 from mdjrs.reports.pictures.paint import write_picture
 from mdjrs.reports.pictures.panels import overlay_panel
 
@@ -38,8 +36,6 @@ OUTPUT_FILES = (
     "registration.json",
     LABELS_FILE,
 )
-# Refinement brings unrelated images nearly this far, in 2D and in 3D.
-POOR_SCORE = {2: 0.3, 3: 0.2}
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,11 +44,16 @@ class Registration:
 
     moving: Scan
     fixed: Scan
-    alignment: Alignment
-    transform: Transform
-    vectors_mm: np.ndarray
-    determinant: np.ndarray
+    result: Result
     inputs: tuple[Path, ...]
+
+    @property
+    def transform(self) -> Transform:
+        return self.result.transform
+
+    @property
+    def vectors_mm(self) -> np.ndarray:
+        return self.result.vectors_mm
 
     @property
     def field(self) -> sitk.Image:
@@ -69,37 +70,20 @@ class Registration:
 
     @property
     def jacobian(self) -> sitk.Image:
-        return to_itk(self.determinant, self.fixed.grid)
+        return to_itk(self.result.determinant, self.fixed.grid)
 
     @property
     def scores(self) -> dict[str, float]:
         """The label-free score `before`, and after each stage. 1 is a perfect match."""
-        return self.alignment.scores
+        return self.result.scores
 
-    @cached_property
+    @property
     def folds(self) -> int:
-        return int((self.determinant <= 0).sum())
+        return self.result.folds
 
-    @cached_property
+    @property
     def warnings(self) -> list[str]:
-        found = list(self.alignment.warnings)
-        if (
-            max(self.vectors_mm.max(), -self.vectors_mm.min())
-            < 0.25 * self.fixed.grid.spacing_mm.min()
-        ):
-            found.append(
-                "nothing moved: the scans were aligned already, or no better match was found"
-            )
-        least = POOR_SCORE[self.fixed.grid.dims] if "refinement" in self.scores else 0.03
-        if self.alignment.score < max(least, self.scores["before"] - 0.02):
-            found.append(
-                "the result looks wrong: the scans match poorly; do they show the same anatomy?"
-            )
-        if self.folds:
-            found.append(
-                f"the field folds at {self.folds} voxels; the later stages would remove them"
-            )
-        return found
+        return self.result.warnings
 
     def move_labels(self, labels: ImageLike) -> sitk.Image:
         moved = resample(
@@ -118,14 +102,11 @@ class Registration:
             write_scan(scratch / FIELD_FILE, Scan(self.vectors_mm, grid))
             write_scan(scratch / "inverse_field.nii.gz", Scan(self._inverse_mm(), self.moving.grid))
             write_scan(scratch / "moved.nii.gz", resample(self.moving, grid, self.transform))
-            write_scan(scratch / "jacobian.nii.gz", Scan(self.determinant, grid))
+            write_scan(scratch / "jacobian.nii.gz", Scan(self.result.determinant, grid))
             with expendable("overlay.png"):
                 overlay = overlay_panel(self.moving, self.fixed, self.transform)
                 write_picture(scratch / "overlay.png", overlay)
-            write_json(
-                scratch / "registration.json",
-                {"scores": self.scores, "folds": self.folds, "warnings": self.warnings},
-            )
+            write_json(scratch / "registration.json", self.result.facts())
             if moving_labels is not None:
                 labels = read_scan(moving_labels, labels=True)
                 write_scan(
@@ -152,7 +133,8 @@ def register(
     A model tells from the intensities which of its domains each scan is of. Where they leave
     doubt, `reverse` says that the moving scan is of the domain that was fixed in training.
     """
-    check_stage(stop_after, model is not None)
+    options = Options(stop_after)
+    options.check(model is not None)
     device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     if isinstance(model, str | Path):
         from mdjrs.methods.model import load_model  # Not needed without a model, and slow.
@@ -163,14 +145,14 @@ def register(
         scans.append(read_scan(image))
         require_contrast(scans[-1], name_of(image, f"the {role} image"))
         masks.append(None if mask is None else read_placed(mask, scans[-1]))
-    pair = sources(scans[0], scans[1], masks[0], masks[1], device)
     assumed = Domain.Y if reverse else Domain.X
-    moving_domain = model.moving_domain(*pair, otherwise=assumed) if model else assumed
-    alignment = align(*pair, model, moving_domain, stop_after)
+    request = Request(scans[0], scans[1], masks[0], masks[1], moving_domain=assumed)
+    (result,) = register_scans([request], model, options, device)
+    if isinstance(result, Exception):
+        raise result
     given = moving, fixed, moving_mask, fixed_mask
     inputs = tuple(Path(path).resolve() for path in given if isinstance(path, str | Path))
-    written = on_grid(alignment.transform, scans[1].grid, may_fold=stop_after == "network")
-    return Registration(scans[0], scans[1], alignment, *written, inputs)
+    return Registration(scans[0], scans[1], result, inputs)
 
 
 def read_placed(labels: ImageLike, image: Scan) -> Scan:

@@ -7,12 +7,11 @@ from mdjrs.data.prepare import network_grid
 from mdjrs.data.source import Source
 from mdjrs.evaluation.fid import InceptionFeatures, frechet_distance
 from mdjrs.geometry.transform import Transform
-from mdjrs.losses.similarity import l1, masked_mean, ssim_loss
+from mdjrs.losses.similarity import l1, ssim_loss
 from mdjrs.methods.base import X
 from mdjrs.methods.model import Model
 from mdjrs.networks.layers import as_slices
-from mdjrs.registration.pair import Pair
-from mdjrs.registration.refine import COARSE, refine
+from mdjrs.registration.drift import drift_mm
 
 FID_SLICES = 16  # From each volume.
 
@@ -48,13 +47,3 @@ class SynthesisJudge:
         if sum(features.shape[1] for features in self.features) < 2:
             return {}
         return {"synthesis_fid": frechet_distance(*torch.cat(self.features, 1))}
-
-
-def drift_mm(synthetic: Source, source: Source) -> float:
-    """How far anatomy moved: the mean motion that aligns a synthetic scan to its own source."""
-    identity = Transform.identity(source.grid.dims)
-    pair = Pair(synthetic, source, identity)
-    distance = refine(pair, pair.moved(identity), COARSE).field.norm(dim=1, keepdim=True)
-    return float(
-        masked_mean(distance, pair.target.body * pair.target.valid) * pair.grid.spacing_mm[0]
-    )

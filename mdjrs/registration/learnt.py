@@ -16,6 +16,9 @@ class Learnt(Protocol):
     def needs_translation(self) -> bool:
         """False for a network that was trained on pairs as they lie."""
 
+    def moving_domain(self, moving: Source, fixed: Source, otherwise: Domain) -> Domain:
+        """The moving scan's domain, as far as the intensities leave no doubt."""
+
     def with_likeness(self, source: Source, domain: Domain) -> Source:
         """The scan of `domain`, with its look in each of the two domains added."""
 

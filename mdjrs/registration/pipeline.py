@@ -10,13 +10,13 @@ import torch
 from mdjrs.data.cases import Case
 from mdjrs.data.domains import Domain
 from mdjrs.data.source import Source, sources
-from mdjrs.errors import InputError
 from mdjrs.geometry.transform import Transform
 from mdjrs.io.images import read_scan
 from mdjrs.registration.learnt import Learnt
 from mdjrs.registration.linear import find_translation, fit_affine
 from mdjrs.registration.pair import Features, Pair
 from mdjrs.registration.refine import COARSE, FINE, Level, refine
+from mdjrs.registration.request import Options
 from mdjrs.registration.search import search
 from mdjrs.registration.unfold import unfold
 from mdjrs.stages import STAGES
@@ -92,13 +92,6 @@ def starting_point(moving: Source, fixed: Source, model: Learnt | None = None) -
     return find_translation(moving, fixed)
 
 
-def check_stage(stop_after: str, has_model: bool) -> None:
-    if stop_after not in STAGES:
-        raise InputError(f"there is no stage '{stop_after}'; the stages are {', '.join(STAGES)}")
-    if stop_after == "network" and not has_model:
-        raise InputError("the network stage needs a trained model; pass --model")
-
-
 @torch.no_grad()
 def align(
     moving: Source,
@@ -107,7 +100,7 @@ def align(
     moving_domain: Domain = Domain.X,
     stop_after: str = "refinement",
 ) -> Alignment:
-    check_stage(stop_after, model is not None)
+    Options(stop_after).check(model is not None)
     wanted, result = STAGES[: STAGES.index(stop_after) + 1], Alignment()
     shift = starting_point(moving, fixed, model if stop_after == "network" else None)
     pair, dims = Pair(moving, fixed, shift), fixed.grid.dims
