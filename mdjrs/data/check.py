@@ -10,12 +10,19 @@ from mdjrs.data.cases import Case, Side
 from mdjrs.data.manifest import Manifest
 from mdjrs.errors import InputError
 from mdjrs.geometry.grid import Scan, apply_affine
-from mdjrs.io.images import read_scan
+from mdjrs.io import nifti
+from mdjrs.io.images import ImageLike, name_of, read_scan
 from mdjrs.io.landmarks import read_landmarks
+from mdjrs.io.slices import as_stored, lift_grid
+
+Show = Callable[[Side, Scan], None]
 
 
-def find_faults(manifest: Manifest, show: Callable[[Side, Scan], None] | None = None) -> list[str]:
-    """Read every file once. `show` is handed each image that can be read."""
+def find_faults(
+    manifest: Manifest, show: Show | None = None, show_labels: Show | None = None
+) -> list[str]:
+    """Read every file once. `show` is handed each image that can be read, and `show_labels`
+    then its label map."""
     faults = manifest.faults + _leaks(manifest.cases)
     dims: dict[Side, int] = {}
 
@@ -33,9 +40,11 @@ def find_faults(manifest: Manifest, show: Callable[[Side, Scan], None] | None = 
         for path in filter(None, (side.labels, side.mask, side.landmarks)):
             try:
                 if path == side.landmarks:
-                    read_landmarks(path, dims.get(side, 2))
+                    read_landmarks(path, as_stored(image).grid.dims if image else 2)
                 else:
-                    require_placed(read_scan(path, labels=True), image, str(path))
+                    labels = read_placed(path, image)
+                    if show_labels and path == side.labels:
+                        show_labels(side, labels)
             except InputError as error:
                 found.append(str(error))
         return found
@@ -69,6 +78,17 @@ def _leaks(cases: list[Case]) -> list[str]:
 def require_contrast(image: Scan, name: str) -> None:
     if image.array.min() == image.array.max():
         raise InputError(f"{name} is constant, so there is nothing to align")
+
+
+def read_placed(labels: ImageLike, image: Scan | None) -> Scan:
+    """Read a label map or mask, and check that it belongs to the image."""
+    scan = read_scan(labels, labels=True)
+    # A tool that keeps only one of the image's two NIfTI forms may have kept the other one.
+    forms = nifti.forms(image.grid).values() if image else []
+    if image and any(map(lift_grid(scan.grid).matches, forms)):
+        scan = Scan(scan.array, image.grid)
+    require_placed(scan, image, name_of(labels, "the label map"))
+    return scan
 
 
 def require_placed(labels: Scan, image: Scan | None, name: str) -> None:

@@ -2,7 +2,9 @@
 
 import difflib
 import itertools
+import logging
 import random
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,13 +13,25 @@ from typing import Literal
 from mdjrs.data import learn2reg
 from mdjrs.data.cases import SPLITS, Case, Side
 from mdjrs.errors import InputError
-from mdjrs.io.images import FREESURFER, ITK_VOLUMES, PICTURES
+from mdjrs.io import pictures
+from mdjrs.io.images import ITK_VOLUMES
 from mdjrs.io.tables import Row, read_table
+
+log = logging.getLogger(__name__)
 
 PAIR_COLUMNS, IMAGE_COLUMNS = ("subject", "moving", "fixed"), ("subject", "image")
 EXTRAS = ("labels", "mask", "landmarks")
 SPLIT_NAMES = {"training": "train", "validation": "val", "valid": "val", "testing": "test"}
-SCAN_ENDINGS = (".nii", ".nii.gz", ".hdr", ".dcm", *FREESURFER, *ITK_VOLUMES, *PICTURES)
+# What people call each word of a column's name.
+SYNONYMS = {
+    "moving": r"mov|source|src",
+    "fixed": r"fix|target|ref",
+    "labels": r"labels?|lbl|seg(mentations?|s)?(?![a-z])|annotations?|(?<![a-z])gt(?![a-z])",
+    "mask": r"masks?|(?<![a-z])roi(?![a-z])",
+    "landmarks": r"landmarks?|keypoints?|fiducials?|(?<![a-z])(points|pts|lms?)(?![a-z])",
+    "split": r"split|^(set|subset|partition)$",
+}
+SCAN_ENDINGS = (".nii", ".nii.gz", ".hdr", ".dcm", ".mgz", ".mgh", *ITK_VOLUMES, *pictures.ENDINGS)
 
 
 @dataclass(frozen=True)
@@ -28,6 +42,7 @@ class Manifest:
     kind: Literal["pairs", "images", "unpaired"]
     cases: list[Case]
     faults: list[str] = field(default_factory=list)
+    column_faults: list[str] = field(default_factory=list)  # The faults that spoil every row.
 
     @property
     def default_split(self) -> str:
@@ -74,12 +89,8 @@ def _read_csv(path: Path) -> Manifest:
     paired = set(PAIR_COLUMNS) <= columns
     required = PAIR_COLUMNS if paired else IMAGE_COLUMNS
     extras = [f"{side}_{extra}" for side in required[1:] for extra in EXTRAS] if paired else EXTRAS
-    absent = {*extras, "split"} - columns
-    faults = [
-        f"the column '{name}' is unknown; did you mean '{close[0]}'?"
-        for name in sorted(columns - {*required, *extras, "split"})
-        if (close := difflib.get_close_matches(name, absent, 1, 0.88))
-    ]
+    column_faults = _near_misses(path, list(rows.values()), {*required, *extras, "split"})
+    faults = list(column_faults)
 
     def side(row: Row, image: str, prefix: str) -> Side:
         cells = [row[image], *(row.get(prefix + extra) for extra in EXTRAS)]
@@ -101,7 +112,34 @@ def _read_csv(path: Path) -> Manifest:
         else:
             moving = fixed = side(row, "image", "")
         cases.append(Case(row["subject"], moving, fixed, split, line))
-    return Manifest(path, "pairs" if paired else "images", cases, faults)
+    return Manifest(path, "pairs" if paired else "images", cases, faults, column_faults)
+
+
+def _near_misses(path: Path, rows: list[Row], known: set[str]) -> list[str]:
+    """A column that was meant as one of ours is a fault: a test patient could train."""
+    meant = {
+        name: _meant_as(name, {row[name].lower() for row in rows}, known - set(rows[0]))
+        for name in rows[0]
+        if name not in known
+    }
+    if unused := [name for name, column in meant.items() if not column]:
+        log.warning("%s: these columns are not used: %s", path, ", ".join(unused))
+    return [
+        f"the column '{name}' is unknown; did you mean '{column}'? If not, rename it"
+        for name, column in meant.items()
+        if column
+    ]
+
+
+def _meant_as(name: str, cells: set[str], absent: set[str]) -> str | None:
+    if "split" in absent and cells & {*SPLITS, *SPLIT_NAMES}:
+        return "split"
+    words = {usual for usual, others in SYNONYMS.items() if re.search(others, name)}
+    alike = [column for column in sorted(absent) if words and words == set(column.split("_"))]
+    if not alike and len(words) == 1 and any("." in cell for cell in cells):
+        # Files under `labels` or `ct_mask`, in a manifest of pairs, are of neither side.
+        alike = [column for column in sorted(absent) if column.endswith(f"_{min(words)}")]
+    return next(iter(alike + difflib.get_close_matches(name, absent, 1, 0.88)), None)
 
 
 def _locate(manifest: Path, cell: str) -> Path:

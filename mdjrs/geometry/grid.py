@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,11 +24,26 @@ def homogeneous(linear: ArrayLike, offset: ArrayLike) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
+class Plane:
+    """Where a 2D scan that was one slice of a volume lies in the patient."""
+
+    frame: np.ndarray  # Rigid and homogeneous: takes a 2D point (x, y, 0) to LPS millimetres.
+    axis: int = 0  # The array axis that had one voxel.
+    step_mm: float = 1.0  # That axis's step along the frame's normal.
+
+
+@dataclass(frozen=True, eq=False)
 class Grid:
-    """A lattice. `affine` takes an array index (z, y, x) to LPS millimetres (x, y, z)."""
+    """A lattice. `affine` takes an array index (z, y, x) to LPS millimetres (x, y, z).
+
+    A grid that was read from a file remembers how to put an output in the same place: its `plane`,
+    and the geometry of its NIfTI `header`. Grids that are made from it do not.
+    """
 
     shape: tuple[int, ...]
     affine: np.ndarray
+    plane: Plane | None = None
+    header: Mapping[str, Any] | None = None
 
     @classmethod
     def regular(cls, shape: tuple[int, ...], spacing_mm: ArrayLike = 1.0) -> Grid:
@@ -75,6 +93,11 @@ class Grid:
         corners = np.array(list(itertools.product(*[(0, side - 1) for side in self.shape])))
         return apply_affine(self.affine, corners)
 
+    @property
+    def skew(self) -> float:
+        """The greatest cosine between two axes; 0 where all are at right angles."""
+        return float(np.abs(self.axes.T @ self.axes - np.eye(self.dims)).max())
+
     def upright_axes(self) -> np.ndarray:
         """These axes, swapped and flipped to come nearest to an axial LPS scan's."""
         ideal = np.eye(self.dims)[::-1]
@@ -101,6 +124,13 @@ class Grid:
     def window(self, start: ArrayLike, shape: tuple[int, ...]) -> Grid:
         """Part of this lattice, which may reach past its ends."""
         return Grid(tuple(shape), self.affine @ homogeneous(np.eye(self.dims), start))
+
+    def slabs(self, voxels: int = 1 << 18) -> Iterator[tuple[slice, Grid]]:
+        """Cuts along the first axis, so that working memory does not grow with the grid."""
+        depth = max(1, voxels // math.prod(self.shape[1:]))
+        for start in range(0, self.shape[0], depth):
+            shape = (min(depth, self.shape[0] - start), *self.shape[1:])
+            yield slice(start, start + depth), self.window([start] + [0] * (self.dims - 1), shape)
 
     def matches(self, other: Grid) -> bool:
         tolerance_mm = 0.01 * self.spacing_mm.min()

@@ -3,13 +3,17 @@
 import json
 import math
 import os
-import tempfile
+import shutil
+import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from mdjrs.errors import InputError
+from mdjrs.io.paths import files_of
 
 STAGING_PREFIX = ".partial-"
 
@@ -20,10 +24,33 @@ def staged(folder: Path) -> Iterator[Path]:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file, and a folder is needed there")
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=STAGING_PREFIX, dir=folder) as scratch:
-        yield Path(scratch)
-        for file in sorted(Path(scratch).iterdir()):
+    clear_leftovers(folder)
+    scratch = folder / f"{STAGING_PREFIX}{uuid.uuid4().hex[:12]}"
+    with _held(scratch):
+        scratch.mkdir()
+        yield scratch
+        for file in sorted(scratch.iterdir()):
             file.replace(folder / file.name)
+
+
+def clear_leftovers(folder: Path) -> None:
+    """Remove the scratch folders of processes that were killed. A live one's is locked."""
+    for scratch in filter(Path.is_dir, folder.glob(f"{STAGING_PREFIX}*")):
+        with suppress(OSError), _held(scratch):
+            pass
+
+
+@contextmanager
+def _held(scratch: Path) -> Iterator[None]:
+    """Lock a scratch folder, or raise TimeoutError at once; and remove it afterwards."""
+    lock = scratch.with_suffix(".lock")
+    with FileLock(lock, blocking=False):
+        try:
+            yield
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+            with suppress(OSError):  # Windows removes the file itself, when it is released.
+                lock.unlink()
 
 
 @contextmanager
@@ -40,8 +67,11 @@ def atomic(path: Path, durable: bool = False) -> Iterator[Path]:
 
 def protect_inputs(outputs: Iterable[Path], inputs: Iterable[object]) -> None:
     """Refuse outputs that are among the inputs. Inputs that are not paths are passed over."""
-    sources = {Path(source).resolve() for source in inputs if isinstance(source, str | Path)}
-    for output in outputs:
+    if not (existing := [output for output in outputs if output.exists()]):
+        return
+    paths = {Path(source) for source in inputs if isinstance(source, str | Path)}
+    sources = {file.resolve() for path in paths for file in [path, *files_of(path)]}
+    for output in existing:
         if output.resolve() in sources:
             raise InputError(f"{output} is an input and would be overwritten; choose another --out")
 

@@ -1,257 +1,226 @@
-"""One reader for every image format, and the writers."""
+"""One reader for every image format, and one writer."""
+
+from __future__ import annotations
 
 import logging
-import re
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-import nibabel
 import numpy as np
 import SimpleITK as sitk
-from isal import igzip
-from PIL import Image, ImageSequence
 
 from mdjrs.errors import InputError
-from mdjrs.geometry.grid import Grid, Scan, homogeneous
+from mdjrs.geometry.grid import Grid, Scan
+from mdjrs.io import dicom, memory, nifti, pictures
 from mdjrs.io.files import atomic
-from mdjrs.io.itk import grid_of, to_itk
+from mdjrs.io.itk import from_itk, read_header, to_itk
+from mdjrs.io.kinds import explained, last_line, named
+from mdjrs.io.labels import is_layered, merge_layers, whole_ids
 from mdjrs.io.limits import check_size
+from mdjrs.io.paths import is_dicom, split_choice
+from mdjrs.io.slices import as_stored, flatten, is_tilted, lift_grid
 from mdjrs.io.straighten import unshear
 
-log = logging.getLogger(__name__)
-sitk.ProcessObject.SetGlobalWarningDisplay(False)
+if TYPE_CHECKING:
+    from monai.data import MetaTensor
+    from nibabel.spatialimages import SpatialImage
 
-ImageLike: TypeAlias = str | Path | sitk.Image | Scan
-NIFTI = (".nii", ".nii.gz", ".hdr", ".img", ".img.gz")
-FREESURFER = (".mgz", ".mgh")
-PICTURES = (".png", ".tif", ".tiff", ".jpg", ".jpeg", ".bmp")
+log = logging.getLogger(__name__)
+
+ImageLike: TypeAlias = "str | Path | sitk.Image | SpatialImage | MetaTensor | Scan"
 ITK_VOLUMES = (".nrrd", ".nhdr", ".mha", ".mhd")
 WRITABLE = (".nii.gz", ".nii", *ITK_VOLUMES, ".png", ".tif", ".tiff")
+MOST_CHANNELS = 4  # An image with more components than colour has is a series of volumes.
 
 
 def read_scan(source: ImageLike, labels: bool = False) -> Scan:
-    """Read a file, a DICOM folder or a SimpleITK image as one 2D or 3D scalar scan."""
-    if isinstance(source, Scan):
-        return source
-    name = name_of(source, "the image")
-    with _explained(name):
-        if isinstance(source, sitk.Image):
-            check_size(source.GetSize())
-            scan = _from_itk(source)
-        else:
-            scan = _read_path(Path(source), labels)
-    with _named(name):
-        array = _finite(_grey(scan.array, scan.grid.dims), name)
-        if labels and array.dtype.kind == "f":
-            if np.abs(array - array.round()).max() > 1e-3:
-                raise InputError("it holds fractions, so it is not a label map")
-            array = array.round().astype(np.int32)
-        return unshear(_drop_single_slice(Scan(array, scan.grid)), name, labels)
+    """Read a file, a DICOM folder or another library's image as one 2D or 3D scalar scan."""
+    (scan,) = _read(source, labels, series=False)
+    return scan
 
 
-def name_of(source: ImageLike, otherwise: str) -> str:
+def read_series(source: ImageLike, labels: bool = False) -> list[Scan]:
+    """Each volume of a 4D image. Any other image is a series of one."""
+    return _read(source, labels, series=True)
+
+
+def read_grid(path: Path) -> Grid:
+    """The grid of a scan, of a series or of a displacement field."""
+    try:
+        return read_series(path)[0].grid
+    except InputError as error:
+        with suppress(InputError):
+            return read_field(path).grid
+        raise error from None
+
+
+def count_volumes(path: Path) -> int:
+    """By its header. Only NIfTI, MGZ, NRRD and MetaImage files can hold more than one."""
+    if not path.is_file() or not path.name.lower().endswith(nifti.ENDINGS + ITK_VOLUMES):
+        return 1
+    with explained(str(path), "an image"):
+        if path.name.lower().endswith(nifti.ENDINGS):
+            return nifti.count_volumes(nifti.open_image(path))
+        return _volumes_in(read_header(path))
+
+
+def name_of(source: object, otherwise: str) -> str:
     return str(source) if isinstance(source, str | Path) else otherwise
 
 
 def describe(scan: Scan) -> dict[str, Any]:
-    """With x first, as ITK lists them."""
+    """With x first, as ITK lists them. A slice that is not axial has a 3D origin and direction."""
     grid = scan.grid
-    return {
+    placed = lift_grid(grid) if is_tilted(grid) else grid
+    facts = {
         "size": list(grid.shape[::-1]),
         "spacing": grid.spacing_mm[::-1].round(6).tolist(),
         "min": scan.array.min().item(),
         "max": scan.array.max().item(),
         "dtype": scan.array.dtype.name,
-        "origin": grid.affine[:-1, -1].round(6).tolist(),
-        "direction": (grid.axes[:, ::-1].ravel().round(6) + 0).tolist(),
+        "origin": placed.affine[:-1, -1].round(6).tolist(),
+        "direction": (placed.axes[:, ::-1].ravel().round(6) + 0).tolist(),
     }
+    return facts | ({"warning": note} if (note := nifti.disagreement(grid)) else {})
 
 
 def read_field(path: Path) -> Scan:
     """An ITK displacement field, with its array shaped (*space, dims)."""
-    with _explained(str(path)):
+    with explained(str(path), "a displacement field"):
         if not path.is_file():
             raise InputError("there is no such file")
-        header = _itk_header(path)
-        check_size(header.GetSize())
-        if header.GetNumberOfComponents() != header.GetDimension():
-            raise InputError("it is not a displacement field, which has a vector at each voxel")
-        if path.name.lower().endswith(NIFTI):
-            # ITK reads a NIfTI file that was cut short, or holds NaN, without a word.
-            _require_finite(_nibabel_array(nibabel.load(path)))
-        field = _from_itk(header.Execute())
-        _require_finite(field.array)
+        if path.name.lower().endswith(nifti.ENDINGS):
+            field = nifti.read_vectors(path)
+        else:
+            header = read_header(path)
+            check_size(header.GetSize())
+            if header.GetNumberOfComponents() != header.GetDimension() or is_layered(header):
+                raise InputError("it is not a displacement field, which has a vector at each voxel")
+            (field,) = from_itk(header.Execute())
+        if field.array.dtype.kind == "u":
+            raise InputError("it is a colour picture, and not a displacement field")
+        if not _is_finite(field.array):
+            raise InputError("some of its vectors are NaN or infinite")
         return Scan(field.array.astype(np.float32, copy=False), field.grid)
+
+
+def check_writable(path: Path) -> None:
+    if not path.name.lower().endswith(WRITABLE):
+        raise InputError(f"cannot write {path}: the name must end in one of {', '.join(WRITABLE)}")
 
 
 def write_scan(path: Path, scan: Scan) -> None:
     """Write an image, label map or field, in the format that the name ends in."""
+    check_writable(path)
     name = path.name.lower()
-    if not name.endswith(WRITABLE):
-        raise InputError(f"cannot write {path}: the name must end in one of {', '.join(WRITABLE)}")
-    array = _for_png(scan, path) if name.endswith(".png") else scan.array
+    if name.endswith(pictures.ENDINGS):
+        flat = flatten(scan)
+        array = pictures.for_png(flat.array, path) if name.endswith(".png") else flat.array
+        scan = Scan(array, replace(flat.grid, plane=None))
     with atomic(path) as scratch:
-        plain = scratch.with_name("plain.nii") if name.endswith(".nii.gz") else scratch
         try:
-            sitk.WriteImage(to_itk(array, scan.grid), plain)
-        except RuntimeError as error:
-            raise OSError(f"cannot write {path}: {_last_line(error)}") from None
-        if plain.suffix == ".nii" and plain.stat().st_size < array.nbytes + 352:
-            raise OSError(f"cannot write all of {path}; is the disk full?")
-        if plain != scratch:
-            # ISA-L compresses a field about ten times as fast as ITK's zlib.
-            with plain.open("rb") as raw, igzip.open(scratch, "wb", compresslevel=1) as packed:
-                shutil.copyfileobj(raw, packed)
-            plain.unlink()
+            if name.endswith(nifti.ENDINGS):
+                nifti.write(scratch, as_stored(scan))
+            else:
+                sitk.WriteImage(to_itk(scan.array, scan.grid), scratch)
+        except (OSError, RuntimeError) as error:
+            raise OSError(f"cannot write {path}: {last_line(error)}") from None
 
 
-@contextmanager
-def _named(name: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"cannot use {name}: {error}") from None
+def _read(source: ImageLike, labels: bool, series: bool) -> list[Scan]:
+    if isinstance(source, Scan):
+        return [source]
+    name = name_of(source, "the image")
+    path, choice = split_choice(Path(source)) if isinstance(source, str | Path) else (None, None)
+
+    def wanted(count: int) -> range:
+        if choice is None and (series or count == 1):
+            return range(count)
+        if choice is None or not 1 <= choice <= count:
+            advice = f"name one as {path}#1" if path else "give one"
+            raise InputError(
+                f"it is 4D, with {count} volumes; {advice}, or register them all as a moving series"
+                if count > 1
+                else "it holds only one volume"
+            )
+        return range(choice - 1, choice)
+
+    if path:
+        with explained(name, "an image"):
+            volumes = _read_path(path, choice, wanted, labels)
+    else:
+        with named(name):
+            volumes = memory.volumes_of(source)
+            wanted(len(volumes))
+    if note := nifti.disagreement(volumes[0].grid):
+        log.warning("%s: %s", name, note)
+    with named(name):
+        return [_cleaned(volume, name, labels) for volume in volumes]
 
 
-@contextmanager
-def _explained(name: str) -> Iterator[None]:
-    """Only for the decoding of a file, so that a fault in later code is not blamed on it."""
-    try:
-        with _named(name):
-            yield
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # Four libraries each have their own errors for a damaged file.
-        raise InputError(
-            f"cannot read {name}; is it damaged or cut short? {_last_line(error)}"
-        ) from None
-
-
-def _last_line(error: Exception) -> str:
-    last = (str(error).strip().splitlines() or [type(error).__name__])[-1]
-    return re.sub(r"^.*ERROR: (\w+\(\w+\): )?", "", last)
-
-
-def _read_path(path: Path, labels: bool) -> Scan:
-    name, choice = path.name.lower(), None
-    if not path.exists() and (chosen := re.fullmatch(r"(.*)#(\d+)", str(path))):
-        path, choice = Path(chosen[1]), int(chosen[2])
+def _read_path(
+    path: Path, choice: int | None, wanted: Callable[[int], range], labels: bool
+) -> list[Scan]:
+    name = path.name.lower()
     if not path.exists():
         raise InputError("there is no such file or folder")
-    if path.is_file() and name.endswith(NIFTI + FREESURFER):
-        return _read_with_nibabel(path)
-    if path.is_file() and name.endswith(PICTURES):
-        return _read_picture(path, labels)
-    if path.is_dir() or sitk.ImageFileReader.GetImageIOFromFileName(str(path)) == "GDCMImageIO":
-        from mdjrs.io import dicom  # pydicom is slow to import.
-
-        if path.is_dir():
-            return dicom.read_dicom_folder(path, choice, labels)
-        return dicom.read_dicom_file(path, labels)
-    header = _itk_header(path)
-    check_size((*header.GetSize(), 1)[:3] + header.GetSize()[3:])
-    if header.GetNumberOfComponents() > 4:
-        check_size((1, 1, 1, header.GetNumberOfComponents()))
-    return _from_itk(header.Execute())
-
-
-def _itk_header(path: Path) -> sitk.ImageFileReader:
-    reader = sitk.ImageFileReader()
-    reader.SetFileName(str(path))
-    reader.ReadImageInformation()
-    return reader
+    if path.is_dir():
+        return [dicom.read_folder(path, choice, labels)]
+    if name.endswith(nifti.ENDINGS):
+        return nifti.read_volumes(path, wanted(nifti.count_volumes(nifti.open_image(path))))
+    if name.endswith(pictures.ENDINGS):
+        wanted(1)
+        return [pictures.read_picture(path, labels)]
+    if is_dicom(path) or sitk.ImageFileReader.GetImageIOFromFileName(str(path)) == "GDCMImageIO":
+        return [dicom.read_file(path, choice, labels)]
+    header = read_header(path)
+    check_size((*header.GetSize(), header.GetNumberOfComponents()))
+    chosen, volumes = wanted(_volumes_in(header)), from_itk(header.Execute())
+    array, grid = volumes[0].array, volumes[0].grid
+    if is_layered(header):
+        return [Scan(merge_layers(array, header, str(path)), grid)]
+    if header.GetNumberOfComponents() > MOST_CHANNELS:
+        return [Scan(np.ascontiguousarray(array[..., index]), grid) for index in chosen]
+    return [volumes[index] for index in chosen]
 
 
-def _from_itk(image: sitk.Image) -> Scan:
-    array = sitk.GetArrayFromImage(image)
-    return Scan(array.reshape(array.shape[max(image.GetDimension() - 3, 0) :]), grid_of(image))
+def _volumes_in(header: sitk.ImageFileReader) -> int:
+    components = header.GetNumberOfComponents()
+    if components > MOST_CHANNELS and not is_layered(header):
+        return components
+    return math.prod(header.GetSize()[3:])
 
 
-def _nibabel_array(image: Any) -> np.ndarray:
-    array = np.asanyarray(image.dataobj)
-    return np.array(array, array.dtype.newbyteorder("="), copy=isinstance(array, np.memmap) or None)
-
-
-def _read_with_nibabel(path: Path) -> Scan:
-    """nibabel reads the voxels, since ITK hides NaN and truncation. ITK's geometry comes first,
-    since fields must agree with it; it has none for MGZ and sheared files."""
-    image: Any = nibabel.load(path)
-    check_size(image.shape)
-    array = _nibabel_array(image).reshape(image.shape[:3], order="F").T
-    if array.dtype.names:
-        array = np.stack([array[name] for name in array.dtype.names], -1)
-    affine = (np.diag([-1, -1, 1, 1]) @ image.affine)[:, [2, 1, 0, 3]]
-    grid = Grid(tuple(map(int, (*image.shape, 1)[2::-1])), affine)
-    square = np.abs(grid.axes.T @ grid.axes - np.eye(3)).max() < 1e-4
-    if square and not path.name.lower().endswith(FREESURFER):
-        grid = grid_of(_itk_header(path))
-    return Scan(array.reshape(*grid.shape, *array.shape[len(image.shape[:3]) :]), grid)
-
-
-def _read_picture(path: Path, labels: bool) -> Scan:
-    with Image.open(path) as picture:
-        pages = getattr(picture, "n_frames", 1)
-        check_size((*picture.size, pages))
-        array = np.stack([np.asarray(page) for page in ImageSequence.Iterator(picture)])
-        if picture.mode == "P":
-            colours = np.reshape(picture.getpalette() or [], (-1, 3)).astype(np.uint8)[array]
-            # A palette of colours marks a label map, whose indices are the ids.
-            if not labels and (colours == colours[..., :1]).all():
-                array = colours
-        elif array.ndim == 4:  # Pillow cuts 16-bit channels to 8.
-            array = sitk.GetArrayFromImage(sitk.ReadImage(path)).reshape(*array.shape[:3], -1)
-    array = array.astype(np.uint8 if array.dtype == bool else array.dtype.newbyteorder("="))
-    return Scan(array, Grid.regular(array.shape[:3]))
+def _cleaned(scan: Scan, name: str, labels: bool) -> Scan:
+    array = _finite(_grey(scan.array, scan.grid.dims), name)
+    return unshear(flatten(Scan(whole_ids(array) if labels else array, scan.grid)), name, labels)
 
 
 def _grey(array: np.ndarray, dims: int) -> np.ndarray:
     if array.dtype.kind == "c":
         raise InputError("it holds complex numbers; save their magnitude")
     if array.ndim == dims:
-        return array
-    colours = array[..., :3] if array.shape[-1] > 2 else array[..., :1]
-    if (array.shape[-1] == 2 and array.dtype.kind != "u") or (colours != colours[..., :1]).any():
+        return array.view(np.uint8) if array.dtype == bool else array
+    if array.shape[-1] == dims and array.dtype.kind == "f" and array.min() < 0:
+        raise InputError("it has a vector at each voxel, as a displacement field does")
+    grey_and_alpha = dims == 2 and array.shape[-1] == 2 and array.dtype.kind == "u"
+    if not grey_and_alpha and (array[..., :3] != array[..., :1]).any():
         raise InputError("it is true colour or has several channels; save one grey channel")
     return np.ascontiguousarray(array[..., 0])
 
 
-def _require_finite(vectors: np.ndarray) -> None:
-    if not np.isfinite(vectors).all():
-        raise InputError("some of its vectors are NaN or infinite")
+def _is_finite(array: np.ndarray) -> bool:
+    return bool(np.isfinite([array.min(), array.max()]).all())
 
 
 def _finite(array: np.ndarray, name: str) -> np.ndarray:
-    if array.dtype.kind != "f" or (finite := np.isfinite(array)).all():
+    if array.dtype.kind != "f" or _is_finite(array):
         return array
-    if not finite.any():
+    if not (finite := np.isfinite(array)).any():
         raise InputError("every voxel is NaN or infinite")
     log.warning("%s has %d NaN or infinite voxels; read as background", name, (~finite).sum())
     return np.where(finite, array, array[finite].min())
-
-
-def _drop_single_slice(scan: Scan) -> Scan:
-    grid = scan.grid
-    if grid.dims == 2 or 1 not in grid.shape:
-        return scan
-    kept = [axis for axis in range(3) if axis != grid.shape.index(1)]
-    array = scan.array.squeeze(grid.shape.index(1))
-    if np.abs(grid.axes[2, kept]).max() > 1e-3:  # Only an axial plane has LPS axes in 2D.
-        return Scan(array, Grid.regular(array.shape, grid.spacing_mm[kept]))
-    return Scan(array, Grid(array.shape, homogeneous(grid.affine[:2, kept], grid.affine[:2, 3])))
-
-
-def _for_png(scan: Scan, path: Path) -> np.ndarray:
-    array = scan.array.round()
-    if (
-        array.ndim != 2
-        or array.min() < 0
-        or array.max() > 65535
-        or (array.max() <= 1 and (array != scan.array).any())
-    ):
-        raise InputError(
-            f"cannot write {path}: PNG holds 2D whole numbers up to 65535; use .nii.gz"
-        )
-    return array.astype(np.uint8 if array.max() < 256 else np.uint16)

@@ -13,7 +13,5 @@ def check_size(size: Sequence[int]) -> None:
     if math.prod(map(int, size)) > MAX_VOXELS:
         sides = " x ".join(map(str, size))
         raise InputError(f"its header claims {sides} voxels, above the limit of {MAX_VOXELS:,}")
-    if (count := math.prod(size[3:])) > 1:
-        raise InputError(f"it is 4D, with {count} volumes; save the one to use as its own file")
     if len(size) < 2 or min(size) < 1:
         raise InputError(f"its size is {tuple(size)}, which is not an image")

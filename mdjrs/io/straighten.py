@@ -1,9 +1,9 @@
 """Resampling of tilted, sheared and unevenly spaced volumes to their true geometry."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
-from scipy import linalg, ndimage
 
 from mdjrs.geometry.grid import Grid, Scan, homogeneous
 from mdjrs.io.limits import check_size
@@ -16,6 +16,10 @@ def stack(
     slices: np.ndarray, origins_mm: np.ndarray, steps_mm: np.ndarray, name: str, labels: bool
 ) -> Scan:
     """A volume from sorted slices. `steps_mm` has the row and column steps as columns."""
+    if len(slices) == 1:
+        normal = np.cross(steps_mm[:, 1], steps_mm[:, 0])
+        axes = np.column_stack([normal / np.linalg.norm(normal), steps_mm])
+        return Scan(slices, Grid(slices.shape, homogeneous(axes, origins_mm[0])))
     along_mm = np.linalg.norm(origins_mm - origins_mm[0], axis=1)
     gaps_mm = np.diff(along_mm)
     if np.abs(along_mm - np.linspace(0, along_mm[-1], len(slices))).max() > 0.05 * gaps_mm.mean():
@@ -41,15 +45,17 @@ def stack(
 def unshear(scan: Scan, name: str, labels: bool) -> Scan:
     """Put a scan whose axes are not at right angles on a grid whose axes are."""
     grid = scan.grid
-    skew = np.abs(grid.axes.T @ grid.axes - np.eye(grid.dims)).max()
-    if skew < ROUNDING_SKEW:
+    if grid.skew < ROUNDING_SKEW:
         # The nearest right angles, as ITK would write them. No voxel is resampled.
-        steps_mm = linalg.polar(grid.axes)[0] * grid.spacing_mm
-        return Scan(scan.array, Grid(grid.shape, homogeneous(steps_mm, grid.affine[:-1, -1])))
+        left, _, right = np.linalg.svd(grid.axes)
+        affine = homogeneous(left @ right * grid.spacing_mm, grid.affine[:-1, -1])
+        return Scan(scan.array, replace(grid, affine=affine))
+    from scipy import ndimage  # Slow to import, and seldom needed.
+
     log.warning(
         "%s is sheared by %.1f degrees, as by gantry tilt; resampled to its true geometry",
         name,
-        np.degrees(np.arcsin(min(skew, 1))),
+        np.degrees(np.arcsin(min(grid.skew, 1))),
     )
     # Gram-Schmidt from the last axis keeps the slices' own plane.
     axes, upper = np.linalg.qr(grid.affine[:-1, :-1][:, ::-1])
@@ -67,4 +73,4 @@ def unshear(scan: Scan, name: str, labels: bool) -> Scan:
         mode="grid-constant",
         cval=0 if labels else float(scan.array.min()),
     )
-    return Scan(array, square)
+    return Scan(array, replace(square, plane=grid.plane))

@@ -23,12 +23,17 @@ def read_table(path: Path, *layouts: Sequence[str]) -> dict[int, Row]:
         except csv.Error as error:
             raise InputError(f"{path}, line {reader.line_num}: {error}") from None
         for number, cells in lines.items():
-            header = [re.sub(r"[\s-]+", "_", cell.lower()) for cell in cells]
+            header = [_column_name(cell) for cell in cells]
             if any(set(layout) <= set(header) for layout in layouts):
                 below = {n: cells for n, cells in lines.items() if n > number and any(cells)}
                 return _name_cells(path, header, below)
     wanted = " or ".join(",".join(layout) for layout in layouts)
     raise InputError(f"{path} has no header row with the columns {wanted}")
+
+
+def _column_name(cell: str) -> str:
+    """In lower case and with underscores. An axis may state its unit, as in `X (mm)`."""
+    return re.sub(r"^(\w)(_mm|_?[(\[]mm[)\]])$", r"\1", re.sub(r"[\s-]+", "_", cell.lower()))
 
 
 def _name_cells(path: Path, header: list[str], lines: dict[int, list[str]]) -> dict[int, Row]:
