@@ -12,6 +12,7 @@ DECLARATIONS = (
     commands.declare_register,
     commands.declare_evaluate,
     commands.declare_warp,
+    commands.declare_compose,
     commands.declare_synthesize,
     commands.declare_inspect,
     commands.declare_check,

@@ -1,12 +1,14 @@
 """The commands that work on scans, each with its flags."""
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ActionsContainer
 from pathlib import Path
 
-from mdjrs.cli.flags import MODEL_HELP, PAIRS_HELP, Commands, add_command
+from mdjrs.cli.flags import MODEL_HELP, PAIRS_HELP, Commands, add_command, add_overwrite
 from mdjrs.cli.process import show
 from mdjrs.errors import InputError
-from mdjrs.stages import STAGES
+from mdjrs.stages import STAGES, TRANSFORMS
+
+ONE_PAIR = ("moving", "fixed", "moving_mask", "fixed_mask", "moving_labels", "fixed_labels")
 
 
 def label_ids(text: str) -> list[int]:
@@ -16,7 +18,7 @@ def label_ids(text: str) -> list[int]:
         raise ArgumentTypeError(f"'{text}' is not a list of ids such as 1,2") from None
 
 
-def _add_selection(parser: ArgumentParser) -> None:
+def _add_selection(parser: _ActionsContainer) -> None:
     parser.add_argument(
         "--split",
         choices=("train", "val", "test", "all"),
@@ -27,27 +29,69 @@ def _add_selection(parser: ArgumentParser) -> None:
     )
 
 
+def _add_output(parser: ArgumentParser, kind: str) -> None:
+    parser.add_argument("--out", type=Path, required=True, help=f"the {kind} to write")
+    add_overwrite(parser)
+
+
+def _add_chain(parser: ArgumentParser, otherwise: str) -> None:
+    parser.add_argument(
+        "--field",
+        action="append",
+        required=True,
+        help="a displacement field or an ITK transform (.tfm, .mat, .h5), or [FILE,1] for a linear "
+        "one's inverse; several are chained in the order of antsApplyTransforms",
+    )
+    parser.add_argument(
+        "--like",
+        type=Path,
+        metavar="IMAGE",
+        help=f"the output grid (default: the first dense field's{otherwise})",
+    )
+
+
 def declare_register(commands: Commands) -> None:
     parser = add_command(commands, register, "align one pair of scans, or each pair of a manifest")
-    parser.add_argument("--moving", type=Path, help="the scan to deform")
-    parser.add_argument("--fixed", type=Path, help="the scan to match")
-    parser.add_argument(
-        "--moving-labels", type=Path, help="a label map to carry along; it never steers"
+    one = parser.add_argument_group("one pair")
+    one.add_argument("--moving", type=Path, help="the scan to deform, or a 4D series of them")
+    one.add_argument("--fixed", type=Path, help="the scan to match")
+    one.add_argument(
+        "--moving-labels", type=Path, help="a label map to carry along; it steers only with --guide"
     )
-    parser.add_argument("--moving-mask", type=Path, help="match only where this is not 0")
-    parser.add_argument("--fixed-mask", type=Path, help="match only where this is not 0")
-    parser.add_argument("--pairs", type=Path, help=PAIRS_HELP)
-    _add_selection(parser)
-    parser.add_argument("--model", type=Path, help=MODEL_HELP)
-    parser.add_argument(
+    one.add_argument("--fixed-labels", type=Path, help="the fixed scan's label map, for --guide")
+    one.add_argument("--moving-mask", type=Path, help="match only where this is not 0")
+    one.add_argument("--fixed-mask", type=Path, help="match only where this is not 0")
+    one.add_argument(
+        "--initial",
+        metavar="FILE",
+        help="an ITK transform or a field to start from; the written field includes it",
+    )
+    many = parser.add_argument_group("a cohort")
+    many.add_argument("--pairs", type=Path, help=PAIRS_HELP)
+    _add_selection(many)
+    how = parser.add_argument_group("matching")
+    how.add_argument("--transform", choices=TRANSFORMS, default="deformable")
+    how.add_argument("--model", type=Path, help=MODEL_HELP)
+    how.add_argument("--guide", action="store_true", help="match the label maps as well")
+    how.add_argument(
+        "--stiffness",
+        type=float,
+        default=1.0,
+        metavar="FACTOR",
+        help="times the stiffness that it would choose; more gives a smoother field",
+    )
+    how.add_argument("--detail-mm", type=float, metavar="MM", help="the finest spacing to match at")
+    how.add_argument(
         "--stop-after", choices=STAGES, default=STAGES[-1], help="the last stage to run"
     )
-    parser.add_argument("--out", type=Path, required=True, help="the folder to write to")
+    _add_output(parser, "folder")
 
 
 def register(flags: Namespace) -> None:
-    single = flags.moving, flags.fixed, flags.moving_labels, flags.moving_mask, flags.fixed_mask
-    if flags.pairs and any(single):
+    single = {name: getattr(flags, name) for name in ONE_PAIR}
+    if flags.pairs and flags.initial:
+        raise InputError("--initial is one pair's transform, so it does not go with --pairs")
+    if flags.pairs and any(single.values()):
         raise InputError(
             "with --pairs, the scans, labels and masks come from the manifest's columns"
         )
@@ -57,19 +101,22 @@ def register(flags: Namespace) -> None:
         raise InputError(
             "--split and --reverse go with --pairs; to reverse one pair, swap --moving and --fixed"
         )
-    import mdjrs
-    from mdjrs.api.cohort import register_all, register_case
-    from mdjrs.data.cases import Case, Side
+    from mdjrs.api import cohort
+    from mdjrs.api.matcher import Matcher
+    from mdjrs.api.pair import Inputs
+    from mdjrs.io.images import count_volumes
+    from mdjrs.registration.request import Options
 
-    model = mdjrs.load_model(flags.model) if flags.model else None
+    options = Options(flags.stop_after, flags.transform, flags.stiffness, flags.detail_mm)
+    how, inputs = (options, flags.model, flags.guide), Inputs(**single, initial=flags.initial)
     if flags.pairs:
-        register_all(flags.pairs, flags.out, flags.split, flags.reverse, model, flags.stop_after)
+        matchers = Matcher.on_every_device(*how)
+        selection = flags.split, flags.reverse
+        cohort.register_all(flags.pairs, flags.out, matchers, *selection, flags.overwrite)
+    elif count_volumes(flags.moving) > 1:
+        cohort.register_volumes(inputs, flags.out, Matcher.on_every_device(*how), flags.overwrite)
     else:
-        moving, fixed = (
-            Side(flags.moving, flags.moving_labels, flags.moving_mask),
-            Side(flags.fixed, mask=flags.fixed_mask),
-        )
-        register_case(Case(flags.moving.name, moving, fixed), flags.out, model, flags.stop_after)
+        cohort.register_pair(inputs, flags.out, Matcher.of(*how), flags.overwrite)
 
 
 def declare_evaluate(commands: Commands) -> None:
@@ -84,45 +131,55 @@ def declare_evaluate(commands: Commands) -> None:
     parser.add_argument(
         "--labels", type=label_ids, help="the ids to score, such as 1,2 (default: all)"
     )
-    parser.add_argument("--out", type=Path, required=True, help="the folder to write to")
+    _add_output(parser, "folder")
 
 
 def evaluate(flags: Namespace) -> None:
     from mdjrs.api.evaluate import evaluate
     from mdjrs.evaluation.results import headline
 
-    summary = evaluate(
-        flags.pairs, flags.fields, flags.out, flags.split, flags.reverse, flags.labels
-    )
-    print(f"{headline(summary)}\nReport: {flags.out / 'report.html'}")
+    selection = flags.split, flags.reverse, flags.labels
+    summary = evaluate(flags.pairs, flags.fields, flags.out, *selection, flags.overwrite)
+    print(headline(summary), *summary["warnings"], f"Report: {flags.out / 'report.html'}", sep="\n")
 
 
 def declare_warp(commands: Commands) -> None:
-    parser = add_command(commands, warp, "apply a field to an image, a label map or landmarks")
-    parser.add_argument(
-        "--field",
-        type=Path,
-        required=True,
-        help="field.nii.gz, or inverse_field.nii.gz for the other way",
-    )
+    parser = add_command(commands, warp, "apply transforms to an image, a label map or landmarks")
+    _add_chain(parser, ", or else the image's own")
     subject = parser.add_mutually_exclusive_group(required=True)
-    subject.add_argument("--image", type=Path, help="an image, to pull onto the field's grid")
-    subject.add_argument("--labels", type=Path, help="a label map, to pull onto the field's grid")
+    subject.add_argument("--image", type=Path, help="an image or a 4D series, to pull")
+    subject.add_argument("--labels", type=Path, help="a label map, to pull")
     subject.add_argument(
         "--points",
         type=Path,
-        help="a CSV of x,y,z in LPS mm on the field's grid, to move as ITK does",
+        help="the fixed scan's landmarks, to move as ITK does: a CSV of x,y,z in LPS mm, "
+        "a .fcsv or a .mrk.json",
     )
-    parser.add_argument("--out", type=Path, required=True, help="the file to write")
+    _add_output(parser, "file")
 
 
 def warp(flags: Namespace) -> None:
+    if flags.points and flags.like:
+        raise InputError("--like is a grid for images, and landmarks need none")
     from mdjrs.api.warp import warp_points, warp_scan
 
     if flags.points:
-        warp_points(flags.field, flags.points, flags.out)
+        warp_points(flags.field, flags.points, flags.out, flags.overwrite)
     else:
-        warp_scan(flags.field, flags.image or flags.labels, flags.out, labels=bool(flags.labels))
+        scan = flags.image or flags.labels
+        warp_scan(flags.field, scan, flags.out, bool(flags.labels), flags.like, flags.overwrite)
+
+
+def declare_compose(commands: Commands) -> None:
+    parser = add_command(commands, compose, "write a chain of transforms as one field")
+    _add_chain(parser, "")
+    _add_output(parser, "file")
+
+
+def compose(flags: Namespace) -> None:
+    from mdjrs.api.warp import compose
+
+    compose(flags.field, flags.out, flags.like, flags.overwrite)
 
 
 def declare_synthesize(commands: Commands) -> None:
@@ -130,16 +187,13 @@ def declare_synthesize(commands: Commands) -> None:
     parser.add_argument("--model", type=Path, required=True, help=MODEL_HELP)
     parser.add_argument("--image", type=Path, required=True, help="a scan of the moving domain")
     parser.add_argument("--reverse", action="store_true", help="the scan is of the fixed domain")
-    parser.add_argument("--out", type=Path, required=True, help="the file to write")
+    _add_output(parser, "file")
 
 
 def synthesize(flags: Namespace) -> None:
-    from mdjrs.io.files import protect_inputs
-    from mdjrs.io.images import write_scan
-    from mdjrs.methods.model import load_model
+    from mdjrs.api.synthesize import synthesize
 
-    protect_inputs([flags.out], [flags.image, flags.model])
-    write_scan(flags.out, load_model(flags.model).synthesize_scan(flags.image, flags.reverse))
+    synthesize(flags.model, flags.image, flags.out, flags.reverse, flags.overwrite)
 
 
 def declare_inspect(commands: Commands) -> None:
@@ -171,9 +225,11 @@ def declare_check(commands: Commands) -> None:
         default=Path("contact_sheet.png"),
         help="the picture to write (default: %(default)s)",
     )
+    add_overwrite(parser)
 
 
 def check(flags: Namespace) -> None:
-    from mdjrs.reports.contact_sheet import check_and_draw
+    from mdjrs.api.check import check
 
-    print(f"{check_and_draw(flags.pairs, flags.out)} rows, no faults. Contact sheet: {flags.out}")
+    rows = check(flags.pairs, flags.out, flags.overwrite)
+    print(f"{rows} rows, no faults. Contact sheet: {flags.out}")

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from mdjrs.data.cases import Case
-from mdjrs.data.check import require_placed
+from mdjrs.data.check import read_placed
 from mdjrs.errors import InputError
-from mdjrs.evaluation.overlap import dice, slice_dice, surface_distances_mm
-from mdjrs.geometry.grid import Scan
-from mdjrs.geometry.points import move_points
+from mdjrs.evaluation.overlap import crop, dice, slice_dice, surface_distances_mm
+from mdjrs.geometry.grid import Grid, Scan
+from mdjrs.geometry.points import move_points, pull, through
 from mdjrs.geometry.transform import Transform, jacobian_map, resample
 from mdjrs.io.images import read_scan
 from mdjrs.io.landmarks import read_landmarks
+from mdjrs.io.slices import stored_field
 
 Scores = dict[str, float]
 
@@ -45,22 +46,27 @@ class Truth:
         moving, fixed = read_scan(case.moving.image), read_scan(case.fixed.image)
         if not (case.moving.labels and case.fixed.labels):
             return cls(case, moving, fixed, None, [])
-        source, target = (
-            read_scan(path, labels=True) for path in (case.moving.labels, case.fixed.labels)
-        )
-        require_placed(source, moving, str(case.moving.labels))
-        require_placed(target, fixed, str(case.fixed.labels))
-        target = resample(target, fixed.grid, labels=True)
+        source = read_placed(case.moving.labels, moving)
+        target = _moved(read_placed(case.fixed.labels, fixed), fixed.grid, labels=True)
         marked = np.unique(target.array[target.array != 0]).tolist()
         return cls(
             case, moving, fixed, (source, target), [i for i in marked if not ids or i in ids]
         )
 
-    def masks(self, transform: Transform | None) -> dict[int, tuple[np.ndarray, np.ndarray]]:
-        if self.labels is None:
-            return {}
-        moved = resample(self.labels[0], self.fixed.grid, transform, labels=True).array
-        return {organ: (moved == organ, self.labels[1].array == organ) for organ in self.ids}
+    def masks(
+        self, motion: Transform | np.ndarray | None
+    ) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """Each organ's id, and its moved and its fixed mask in a box that holds both."""
+        if self.labels is None or not self.ids:
+            return
+        source, target = self.labels
+        if isinstance(motion, Transform):
+            moved = resample(source, target.grid, motion, labels=True).array
+        else:
+            moved = _moved(source, target.grid, motion, labels=True).array
+        moved, fixed = crop(moved, target.array)
+        for organ in self.ids:
+            yield organ, *crop(moved == organ, fixed == organ)
 
 
 def score_case(
@@ -70,25 +76,22 @@ def score_case(
 ) -> CaseResult:
     """Score a field as written. Dice is also given before it, and after each of `stages`."""
     grid = truth.fixed.grid
-    vectors = Scan(vectors_mm, grid)
-    transform, determinant = Transform.from_vectors(vectors), jacobian_map(vectors_mm, grid)
     organs: dict[int, Scores] = {organ: {} for organ in truth.ids}
     for stage, earlier in {"before": None, **(stages or {})}.items():
-        for organ, masks in truth.masks(earlier).items():
-            organs[organ][f"dice_{stage}"] = dice(*masks)
-    for organ, masks in truth.masks(transform).items():
-        asd_mm, hd95_mm = surface_distances_mm(*masks, grid.spacing_mm.tolist())
-        organs[organ] |= {"dice": dice(*masks), "asd_mm": asd_mm, "hd95_mm": hd95_mm}
+        for organ, moved, fixed in truth.masks(earlier):
+            organs[organ][f"dice_{stage}"] = dice(moved, fixed)
+    for organ, moved, fixed in truth.masks(vectors_mm):
+        asd_mm, hd95_mm = surface_distances_mm(moved, fixed, grid.spacing_mm.tolist())
+        organs[organ] |= {"dice": dice(moved, fixed), "asd_mm": asd_mm, "hd95_mm": hd95_mm}
         if grid.dims == 3:
-            organs[organ]["slice_dice"] = slice_dice(*masks)
+            organs[organ]["slice_dice"] = slice_dice(moved, fixed)
     scores = mean_scores(list(organs.values()))
     if organs:
         scores["lost_organs"] = sum(math.isinf(organ["asd_mm"]) for organ in organs.values())
     scores |= {
-        "folds": int((determinant <= 0).sum()),
-        "sd_log_j": float(np.log(determinant.clip(1e-9)).std(dtype=np.float64)),
-        "rel_ssd": _relative_ssd(truth, transform),
-        **_landmark_errors(truth.case, vectors),
+        **_regularity(jacobian_map(vectors_mm, grid)),
+        "rel_ssd": _relative_ssd(truth, vectors_mm),
+        **_landmark_errors(truth.case, stored_field(vectors_mm, grid, truth.moving.grid)),
     }
     return CaseResult(truth.case, scores, organs)
 
@@ -99,11 +102,35 @@ def mean_scores(rows: Sequence[Scores]) -> Scores:
     return {name: float(np.mean([row[name] for row in rows if name in row])) for name in names}
 
 
-def _relative_ssd(truth: Truth, transform: Transform) -> float:
+def _moved(
+    scan: Scan, grid: Grid, vectors_mm: np.ndarray | None = None, labels: bool = False
+) -> Scan:
+    if vectors_mm is None and scan.grid.matches(grid):
+        return Scan(scan.array, grid)
+    return pull(scan, grid, through(vectors_mm), labels)
+
+
+def _regularity(determinant: np.ndarray) -> Scores:
+    folds = int((determinant <= 0).sum())
+    logs = np.log(determinant.clip(1e-9, out=determinant), out=determinant)
+    logs -= logs.mean(dtype=np.float64)
+    return {"folds": folds, "sd_log_j": math.sqrt(_sum_of_squares(logs) / logs.size)}
+
+
+def _relative_ssd(truth: Truth, vectors_mm: np.ndarray) -> float:
     """The thesis's score, in percent. It means something only within one domain."""
-    moved = (resample(truth.moving, truth.fixed.grid, t).array for t in (None, transform))
-    before, after = (float(np.square(image - truth.fixed.array).sum()) for image in moved)
-    return 100 * after / before if before else 100.0
+
+    def ssd(motion: np.ndarray | None) -> float:
+        moved = _moved(truth.moving, truth.fixed.grid, motion).array
+        return _sum_of_squares(np.subtract(moved, truth.fixed.array, dtype=np.float32))
+
+    before = ssd(None)
+    return 100 * ssd(vectors_mm) / before if before else 100.0
+
+
+def _sum_of_squares(spent: np.ndarray) -> float:
+    """Squares the array in place, since a large scan has no room for copies."""
+    return float(np.square(spent, out=spent).sum(dtype=np.float64))
 
 
 def _landmark_errors(case: Case, vectors: Scan) -> Scores:

@@ -10,13 +10,11 @@ from mdjrs.errors import expendable
 from mdjrs.evaluation.cases import CaseResult, Truth
 from mdjrs.evaluation.results import write_cases
 from mdjrs.geometry.grid import Scan
-from mdjrs.geometry.transform import Transform, jacobian_map
 from mdjrs.io.files import staged, write_json
-from mdjrs.reports.charts import curves
 from mdjrs.reports.pages import write_page
 from mdjrs.reports.pictures.panels import case_panel
 
-REPORT_FILES = ("cases.csv", "report.html", "summary.json")
+REPORT_FILES = ("report.html", "cases.csv", "summary.json")
 PICTURED_CASES = 8
 
 
@@ -24,10 +22,7 @@ def draw_case(
     truth: Truth, vectors_mm: np.ndarray, synthetic: Scan | None = None
 ) -> np.ndarray | None:
     with expendable(f"The picture of {truth.case.subject}"):
-        transform = Transform.from_vectors(Scan(vectors_mm, truth.fixed.grid))
-        determinant = jacobian_map(vectors_mm, truth.fixed.grid)
-        scans = truth.moving, truth.fixed
-        return case_panel(*scans, transform, determinant, truth.labels, synthetic)
+        return case_panel(truth.moving, truth.fixed, vectors_mm, truth.labels, synthetic)
     return None
 
 
@@ -42,7 +37,10 @@ def write_report(
 ) -> None:
     chart = None
     with expendable("The training curves"):
-        chart = curves(metrics) if metrics else None
+        if metrics:
+            from mdjrs.reports.charts import curves  # Matplotlib is slow to import.
+
+            chart = curves(metrics)
     with staged(folder) as scratch:  # It moves files by name, so `summary.json` comes last.
         write_cases(scratch, results, manifest.resolve())
         write_page(

@@ -1,17 +1,21 @@
 """Rendering a page. Every value is escaped, and every picture is inside the file."""
 
+from __future__ import annotations
+
 import base64
 import io
 import math
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from matplotlib.figure import Figure
 from PIL import Image
 
 from mdjrs.io.files import write_text
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 TITLES = {
     "dice": "Dice %",
@@ -39,10 +43,10 @@ TITLES = {
 
 def data_uri(picture: np.ndarray | Figure) -> str:
     buffer = io.BytesIO()
-    if isinstance(picture, Figure):
-        picture.savefig(buffer, format="png", dpi=110)
+    if isinstance(picture, np.ndarray):
+        Image.fromarray(picture).save(buffer, "png", compress_level=3)
     else:
-        Image.fromarray(picture).save(buffer, "png")
+        picture.savefig(buffer, format="png", dpi=110)
     return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 

@@ -140,3 +140,68 @@ def test_labels_on_another_grid_are_moved_by_where_they_lie(tmp_path, slices):
     )
     assert a.any()
     assert np.array_equal(a, b)
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "meant"),
+    [
+        ("Set", "test", "split"),
+        ("group", "Test", "split"),
+        ("moving_seg", "a.nii", "moving_labels"),
+        ("Segmentation Fixed", "a.nii", "fixed_labels"),
+        ("movingMask", "a.nii", "moving_mask"),
+        ("fixed_points", "a.csv", "fixed_landmarks"),
+        ("fixed_lables", "a.nii", "fixed_labels"),
+        ("labels", "a.nii", "fixed_labels"),
+    ],
+)
+def test_a_column_that_nearly_is_one_of_ours_is_refused(tmp_path, capsys, column, cell, meant):
+    (tmp_path / "pairs.csv").write_text(f"subject,moving,fixed,{column}\na,b.nii,c.nii,{cell}\n")
+    assert cli("register", "--pairs", tmp_path / "pairs.csv", "--out", tmp_path / "o") == 2
+    assert f"did you mean '{meant}'" in capsys.readouterr().err
+    assert not (tmp_path / "o").exists()
+
+
+def test_other_columns_are_named_and_left_alone(tmp_path, caplog):
+    (tmp_path / "pairs.csv").write_text(
+        "subject,moving,fixed,age,moving_date,label,dataset\na,b.nii,c.nii,61,1.2.2020,benign,ours\n"
+    )
+    assert len(read_manifest(tmp_path / "pairs.csv").pairs()) == 1
+    assert "not used: age, moving_date, label, dataset" in caplog.text
+
+
+def learn2reg_cases(folder, listing):
+    (folder / "Task_dataset.json").write_text(json.dumps(listing))
+    return [
+        (case.subject, case.split)
+        for case in read_manifest(folder / "Task_dataset.json").pairs("all")
+    ]
+
+
+def image(case, modality=0):
+    return f"./imagesTr/Task_{case:04}_{modality:04}.nii.gz"
+
+
+def test_a_learn2reg_case_may_be_in_several_pairs(tmp_path):
+    def pairs(case):
+        return [{"fixed": image(case, modality), "moving": image(case)} for modality in (1, 2)]
+
+    listing = {"registration_val": pairs(2), "training_paired_images": pairs(1) + pairs(2)}
+    assert learn2reg_cases(tmp_path, listing) == [
+        ("0002_0001_0002_0000", "val"),
+        ("0002_0002_0002_0000", "val"),
+        ("0001_0001_0001_0000", "train"),
+        ("0001_0002_0001_0000", "train"),
+    ]
+
+
+@pytest.mark.parametrize("arrange", [list, lambda scans: {"0": scans}])
+def test_an_unpaired_learn2reg_task_trains_on_the_patients_that_it_does_not_hold_out(
+    tmp_path, arrange
+):
+    listing = {
+        "training": arrange([{"image": image(case)} for case in range(1, 7)]),
+        "registration_val": [{"fixed": image(2), "moving": image(5)}],
+    }
+    expected = [("0002_0005", "val"), ("0001_0003", "train"), ("0004_0006", "train")]
+    assert learn2reg_cases(tmp_path, listing) == expected

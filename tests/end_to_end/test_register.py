@@ -70,25 +70,10 @@ def test_simpleitk_and_warp_reproduce_the_outputs(registered, volumes, tmp_path)
         float(array_of(moving).min()),
     )
     assert np.allclose(array_of(theirs), array_of(registered / "moved.nii.gz"), atol=0.5)
-    for flag, source, expected in (
-        ("--image", moving, "moved"),
-        ("--labels", labels, "moved_labels"),
-    ):
-        assert (
-            cli(
-                "warp",
-                "--field",
-                registered / "field.nii.gz",
-                flag,
-                source,
-                "--out",
-                tmp_path / "w.nrrd",
-            )
-            == 0
-        )
-        assert np.allclose(
-            array_of(tmp_path / "w.nrrd"), array_of(registered / f"{expected}.nii.gz"), atol=0.5
-        )
+    for flag, source, name in (("--image", moving, "moved"), ("--labels", labels, "moved_labels")):
+        out = tmp_path / f"{name}.nrrd"
+        assert cli("warp", "--field", registered / "field.nii.gz", flag, source, "--out", out) == 0
+        assert np.allclose(array_of(out), array_of(registered / f"{name}.nii.gz"), atol=0.5)
 
 
 def test_points_move_as_in_itk_and_come_back(registered, tmp_path):
@@ -289,6 +274,7 @@ def test_a_full_disk_keeps_the_earlier_result(registered, volumes, tmp_path):
     [
         ("mdjrs.cli", "torch numpy"),
         ("mdjrs.api.cohort", "monai wandb matplotlib torchvision"),
+        ("mdjrs.api.warp, mdjrs.api.check", "torch matplotlib"),
     ],
 )
 def test_commands_import_only_what_they_need(module, unwanted):

@@ -1,52 +1,65 @@
-"""The pictures of one registered pair."""
+"""The pictures of one registered pair, with a row for each plane."""
 
 import numpy as np
 
 from mdjrs.geometry.grid import Scan
-from mdjrs.geometry.transform import Transform
 from mdjrs.reports.pictures import paint
-from mdjrs.reports.pictures.planes import centre_of_labels, cut, planes, window
+from mdjrs.reports.pictures.planes import centre_of_labels, cuts
+
+SIDE_PX = {2: 320, 3: 224}
+JACOBIAN = "Jacobian, folds in red"
 
 
-def overlay_panel(moving: Scan, fixed: Scan, transform: Transform) -> np.ndarray:
-    rows, windows = [], (window(moving), window(fixed))
-    for plane in planes(fixed.grid, width_px=320):
-        before, after = (paint.grey(cut(moving, plane, t), windows[0]) for t in (None, transform))
-        target = paint.grey(cut(fixed, plane), windows[1])
-        rows.append([after, target, paint.overlay(before, target), paint.overlay(after, target)])
-    return paint.sheet(
-        rows, ["moved", "fixed", "before: moving (magenta) on fixed (green)", "after"]
-    )
+def overlay_panel(moving: Scan, fixed: Scan, vectors_mm: np.ndarray) -> np.ndarray:
+    """What a result is judged by with no labels, whatever the two contrasts are."""
+    field, rows = Scan(vectors_mm, fixed.grid), []
+    for cut in cuts(fixed.grid, side_px=SIDE_PX[fixed.grid.dims]):
+        reached = cut.through(field)
+        target, moved = cut.grey(fixed), reached.grey(moving)
+        outlines = paint.find_edges(target)
+        rows.append(
+            {
+                "fixed": target,
+                "before: fixed edges on moving": paint.edges(cut.grey(moving), outlines),
+                "after: fixed edges on moved": paint.edges(moved, outlines),
+                "fixed and moved": paint.checkerboard(moved, target),
+                "deformed grid": paint.lattice(moved, reached.reached_px),
+                JACOBIAN: paint.jacobian(cut.determinant(field)),
+            }
+        )
+    return _panel(rows)
 
 
 def case_panel(
     moving: Scan,
     fixed: Scan,
-    transform: Transform,
-    determinant: np.ndarray,
+    vectors_mm: np.ndarray,
     labels: tuple[Scan, Scan] | None = None,
     synthetic: Scan | None = None,
 ) -> np.ndarray:
-    """Contours are the moving scan's in magenta and the fixed scan's in green."""
-    rows, windows = [], (window(moving), window(fixed))
-    through_mm = centre_of_labels(labels[1]) if labels and labels[1].array.any() else None
-    for plane in planes(fixed.grid, through_mm, width_px=224):
-        truth = cut(labels[1], plane, labels=True) if labels else None
+    """Contours are the moving scan's in magenta and the fixed scan's in green. With no labels,
+    the fixed scan's edges take their place."""
+    field, rows = Scan(vectors_mm, fixed.grid), []
+    through_mm = centre_of_labels(labels[1]) if labels else None
+    for cut in cuts(fixed.grid, through_mm, SIDE_PX[3]):
+        reached, target = cut.through(field), cut.grey(fixed)
+        truth = cut.ids(labels[1]) if labels else None
         row = {}
-        for name, motion in (("moving", None), ("moved", transform)):
-            picture = paint.outline(
-                paint.grey(cut(moving, plane, motion), windows[0]), truth, paint.FIXED_COLOUR
-            )
-            guess = cut(labels[0], plane, motion, labels=True) if labels else None
-            row[name] = paint.outline(picture, guess, paint.MOVED_COLOUR)
+        for name, shown in (("moving", cut), ("moved", reached)):
+            if labels:
+                picture = paint.outline(shown.grey(moving), truth, paint.FIXED_COLOUR)
+                row[name] = paint.outline(picture, shown.ids(labels[0]), paint.MOVED_COLOUR)
+            else:
+                row[name] = paint.edges(shown.grey(moving), paint.find_edges(target))
         if synthetic:
-            row["synthetic, moved"] = paint.grey(cut(synthetic, plane, transform), windows[1])
-        row["fixed"] = paint.outline(
-            paint.grey(cut(fixed, plane), windows[1]), truth, paint.FIXED_COLOUR
-        )
-        # Read by nearest voxel, so that no fold is averaged away; outside the scan it is 1.
-        row["Jacobian, folds in red"] = paint.jacobian(
-            cut(Scan(determinant - 1, fixed.grid), plane, labels=True) + 1
-        )
-        rows.append(list(row.values()))
-    return paint.sheet(rows, list(row))
+            row["synthetic, moved"] = reached.grey(synthetic)
+        row["fixed"] = paint.outline(target, truth, paint.FIXED_COLOUR)
+        rows.append(row | {JACOBIAN: paint.jacobian(cut.determinant(field))})
+    return _panel(rows)
+
+
+def _panel(rows: list[dict[str, np.ndarray]]) -> np.ndarray:
+    """The rows under their captions, and the colour bar under the Jacobian, which comes last."""
+    bar = paint.jacobian_bar(SIDE_PX[3])
+    footer = [np.zeros_like(bar)] * (len(rows[0]) - 1) + [bar]
+    return paint.sheet([*(list(row.values()) for row in rows), footer], list(rows[0]))
