@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy.spatial.transform import Rotation
 
 from mdjrs.cli import main
 from mdjrs.geometry.grid import Grid, homogeneous
+from mdjrs.training.folder import RunFolder
 from mdjrs.training.ranks import Ranks
 
 ROOT = Path(__file__).parents[1]
@@ -33,6 +35,34 @@ TINY = {
     "gate.image_px": 75,
     "wandb.mode": "disabled",
 }
+
+
+class PooledPixels(torch.nn.Module):
+    """Stands in for InceptionV3 where only the gate's workings are tested."""
+
+    def __init__(self, *_):
+        super().__init__()
+
+    def forward(self, slices):
+        return torch.nn.functional.adaptive_avg_pool2d(slices, 4).flatten(1).float()
+
+
+def new_trainer(pairs, folder, settings=(), ranks=CPU):
+    """An untrained method, with its pairs in the bank."""
+    from mdjrs.training.preparation import prepared_files
+    from mdjrs.training.run import new_trainer
+
+    given = TINY | {"data.pairs": str(pairs)} | dict(settings)
+    trainer = new_trainer(given, RunFolder(folder), ranks)
+    cases, data = trainer.corpus.train, trainer.plan.data
+    trainer.train_on(prepared_files(cases, data, trainer.folder.prepared, ranks))
+    return trainer
+
+
+def drawn(trainer, draw, seed=0):
+    torch.manual_seed(seed)
+    plan, rng = trainer.plan, np.random.default_rng(seed)
+    return trainer.bank.batch(draw, rng, plan.data.size_px, plan.augment)
 
 
 def as_flags(settings):
@@ -78,9 +108,20 @@ def metrics(folder):
     return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
 
 
+def repeatable(rows):
+    return [{k: v for k, v in row.items() if not k.startswith("machine/")} for row in rows]
+
+
 def wandb_records(folder):
     """An offline run, read back as text by W&B's own reader."""
     (file,) = folder.glob("wandb/offline-run-*/*.wandb")
     return subprocess.check_output(
         [sys.executable, "-m", "wandb", "leet", "inspect", "--json", file], text=True
     )
+
+
+def wait_for_stage(folder, stage, process):
+    log = folder / "metrics.jsonl"
+    while not (log.exists() and stage in log.read_text()):
+        assert process.poll() is None
+        time.sleep(0.01)

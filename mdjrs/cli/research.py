@@ -1,10 +1,10 @@
 """The commands that train and compare models, each with its flags."""
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace, RawDescriptionHelpFormatter
 from pathlib import Path
+from typing import Any
 
 from mdjrs.cli.flags import PAIRS_HELP, Commands, add_command, add_overwrite
-from mdjrs.cli.process import show
 from mdjrs.errors import InputError
 
 
@@ -14,7 +14,7 @@ def count(text: str) -> int:
     return int(text)
 
 
-def _add_overrides(parser: ArgumentParser) -> None:
+def add_overrides(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--set",
         action="append",
@@ -25,30 +25,43 @@ def _add_overrides(parser: ArgumentParser) -> None:
 
 
 def declare_train(commands: Commands) -> None:
-    parser = add_command(
-        commands, train, "train a model, on the built-in phantom unless given --pairs"
+    purpose = "train a model, on the built-in phantom unless given --pairs"
+    _add_training_flags(add_command(commands, train, purpose))
+
+
+def training_parser(description: str) -> ArgumentParser:
+    """For a script that takes the flags of `mdjrs train`."""
+    parser = ArgumentParser(
+        description=description, formatter_class=RawDescriptionHelpFormatter, allow_abbrev=False
     )
+    _add_training_flags(parser)
+    return parser
+
+
+def _add_training_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--config", help="a YAML file, or a named config such as 'paper'")
     parser.add_argument("--pairs", type=Path, help=PAIRS_HELP)
     parser.add_argument(
         "--run-dir", type=Path, help="where the run is kept (default: a new folder in runs/)"
     )
-    _add_overrides(parser)
-    parser.add_argument("--resume", action="store_true", help="continue from the run's checkpoint")
+    add_overrides(parser)
+    parser.add_argument(
+        "--resume", action="store_true", help="continue the run, or extend it to a larger budget"
+    )
     parser.add_argument("--init", type=Path, metavar="RUN", help="start from this model's weights")
     add_overwrite(parser)
+
+
+def run_settings(flags: Namespace) -> dict[str, Any]:
+    """The flags as the keywords of `mdjrs.train`."""
+    names = "config", "pairs", "run_dir", "resume", "init", "overwrite"
+    return {name: getattr(flags, name) for name in names} | {"overrides": flags.set}
 
 
 def train(flags: Namespace) -> None:
     from mdjrs.training import run
 
-    run.train(
-        flags.config,
-        pairs=flags.pairs,
-        run_dir=flags.run_dir,
-        overrides=flags.set,
-        resume=flags.resume,
-    )
+    run.train(**run_settings(flags))
 
 
 def declare_ablate(commands: Commands) -> None:
@@ -60,7 +73,7 @@ def declare_ablate(commands: Commands) -> None:
     parser.add_argument(
         "--data-root", type=Path, default=Path(), help="where the matrix's data paths start"
     )
-    _add_overrides(parser)
+    add_overrides(parser)
     parser.add_argument(
         "--full-size", action="store_true", help="train at the published size and length"
     )
@@ -111,18 +124,4 @@ def dashboard(flags: Namespace) -> None:
 
 
 def declare_benchmark(commands: Commands) -> None:
-    parser = add_command(commands, benchmark, "time training and inference against plain versions")
-    parser.add_argument("--config", help="a YAML file, or a named config such as 'paper'")
-    parser.add_argument("--pairs", type=Path, help="time on these scans (default: the phantom)")
-    _add_overrides(parser)
-    parser.add_argument("--rounds", type=count, default=7, help="timings to take the median of")
-    parser.add_argument("--json", action="store_true", help="print one line of JSON")
-
-
-def benchmark(flags: Namespace) -> None:
-    from mdjrs.config import load_config
-    from mdjrs.studies.benchmark import run_benchmark
-
-    config = load_config(flags.config, flags.set)
-    config.data.pairs = str(flags.pairs) if flags.pairs else config.data.pairs
-    show(run_benchmark(config, flags.rounds), flags.json)
+    """The benchmark is experiments/benchmark.py."""

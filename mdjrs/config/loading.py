@@ -4,15 +4,19 @@ import difflib
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
-from mdjrs.config.schema import Config
+from mdjrs.config.migration import migrated
+from mdjrs.config.plan import Plan
+from mdjrs.config.schema import WEIGHT_FILES, Config
 from mdjrs.errors import InputError
 
+Settings = dict[str, Any]  # By dotted key.
+Schema = TypeVar("Schema", bound=Config)
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the named configs inside the package; a checkout has them beside it.
 NAMED_CONFIGS = (
@@ -23,7 +27,7 @@ NAMED_CONFIGS = (
 class _Loader(yaml.SafeLoader):
     """YAML 1.2's scalars (`2e-5` is a number, `off` is a word), and no key twice."""
 
-    yaml_implicit_resolvers: dict = {}  # noqa: RUF012
+    yaml_implicit_resolvers: dict = {}
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
         seen = set()
@@ -101,7 +105,7 @@ def parse_overrides(overrides: Iterable[str]) -> dict[str, Any]:
 def read_settings(name: str | Path) -> dict[str, Any]:
     """A config file's dotted keys. Its `data.pairs` is relative to the file."""
     path = find_config(name)
-    settings = flatten(read_yaml(path))
+    settings = migrated(flatten(read_yaml(path)))
     if isinstance(pairs := settings.get("data.pairs"), str):
         settings["data.pairs"] = str((path.parent / Path(pairs).expanduser()).resolve())
     return settings
@@ -128,10 +132,27 @@ def nearest(word: str, known: Iterable[str]) -> str:
 
 
 def build_config(settings: Mapping[str, Any]) -> Config:
+    return _build(Config, settings)
+
+
+def build_plan(settings: Mapping[str, Any]) -> Plan:
+    return _build(Plan, settings)
+
+
+def given_settings(config: Config) -> Settings:
+    """The keys that were set, and not left to a default."""
+    return flatten(config.model_dump(mode="json", exclude_unset=True, exclude_none=True))
+
+
+def all_settings(config: Config) -> Settings:
+    return flatten(config.model_dump(mode="json"))
+
+
+def _build(schema: type[Schema], settings: Mapping[str, Any]) -> Schema:
     known = dict(schema_keys())
     tree: dict[str, Any] = {}
     for key, value in settings.items():
-        if key not in known:
+        if key not in known and not key.startswith("options."):
             if value is None and any(name.startswith(f"{key}.") for name in known):
                 continue  # A section whose lines are all commented out.
             raise InputError(f"unknown config key '{key}'; did you mean '{nearest(key, known)}'?")
@@ -141,7 +162,7 @@ def build_config(settings: Mapping[str, Any]) -> Config:
             branch = branch.setdefault(section, {})
         branch[leaf] = value
     try:
-        return Config.model_validate(tree)
+        return schema.model_validate(tree)
     except ValidationError as error:
         raise InputError(explain(error)) from None
 
@@ -161,4 +182,17 @@ def load_config(path: str | Path | None = None, overrides: Iterable[str] = ()) -
 
 
 def dump_config(config: Config) -> str:
-    return yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+    """A plan whole; of a config only what was set, so that its method's defaults still apply."""
+    tree = config.model_dump(mode="json", exclude_unset=not isinstance(config, Plan))
+    tree = {"format_version": config.format_version} | tree
+    return yaml.safe_dump(tree, sort_keys=False, allow_unicode=True)
+
+
+def shareable(plan: Plan) -> dict[str, Any]:
+    """The plan as a model file and W&B hold it: with names in place of this machine's paths."""
+    tree = plan.model_dump(mode="json")
+    for section, key in (("data", "pairs"), ("data", "cache"), ("train", "init")):
+        tree[section][key] = tree[section][key] and Path(tree[section][key]).name
+    if (weights := Path(plan.gate.weights)).suffix in WEIGHT_FILES or weights.is_absolute():
+        tree["gate"]["weights"] = weights.name
+    return tree

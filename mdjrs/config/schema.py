@@ -1,9 +1,10 @@
 """Every setting of a run. docs/config.md is generated from the descriptions here."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+WEIGHT_FILES = (".safetensors", ".pth", ".pt")
 Weight = Annotated[float, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(gt=0)]
@@ -12,6 +13,7 @@ Count = Annotated[int, Field(gt=0)]
 class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
+        frozen=True,
         allow_inf_nan=False,
         use_attribute_docstrings=True,
         coerce_numbers_to_str=True,
@@ -209,6 +211,10 @@ class Train(Section):
     """Lower the rates to zero over the second half of each stage."""
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """Of convolutions. `auto` takes the fastest that the hardware has. Fields stay float32."""
+    graphs: bool = True
+    """On a GPU, replay each phase's losses and gradients as one CUDA graph."""
+    init: str | None = None
+    """A run folder or model file whose weights the run starts from. `--init` sets it."""
     log_steps: Count = 20
     """Steps between rows of `metrics.jsonl`."""
     checkpoint_seconds: Weight = 60
@@ -242,12 +248,15 @@ class Wandb(Section):
 
 
 class Config(Section):
-    format_version: Literal[1] = 1
+    format_version: Literal[2] = 2
     """The version of this schema."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """Seeds the weights and every batch."""
-    method: Literal["mdjrs", "registrar", "slir", "umdir", "nemar", "adsn", "cyclemorph"] = "mdjrs"
-    """`registrar` trains R alone on the raw pairs. The last five are the compared methods."""
+    method: str = "mdjrs"
+    """`mdjrs`; `registrar`, which trains R alone on the raw pairs; one of the compared methods
+    `slir`, `umdir`, `nemar`, `adsn` and `cyclemorph`; or your own, as `package.module:Class`."""
+    options: dict[str, Any] = {}
+    """The method's own settings, each set as `options.NAME`."""
     data: Data = Data()
     augment: Augment = Augment()
     generator: Generator = Generator()
@@ -265,13 +274,6 @@ class Config(Section):
         if self.train.minutes or self.train.steps:
             return self.train.minutes, self.train.steps
         return (30 if self.data.pairs else 4), None
-
-    def cyclegan_weights(self) -> list[float]:
-        """Adversarial, cycle and identity. Without aligned pairs, weak ones learn no contrast."""
-        loss = self.loss
-        usual = (0.1, 2, 0) if self.method == "mdjrs" and loss.paired else (1, 10, 5)
-        given = loss.adversarial, loss.cycle, loss.identity
-        return [float(b if a is None else a) for a, b in zip(given, usual, strict=True)]
 
     @model_validator(mode="after")
     def _agree(self) -> Self:

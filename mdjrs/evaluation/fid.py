@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torchvision.models import inception_v3
 
+from mdjrs.config.schema import WEIGHT_FILES
 from mdjrs.errors import InputError
 
 HOW_TO_GET_WEIGHTS = (
@@ -63,7 +64,7 @@ def _load(weights: str) -> nn.Module:
         return InceptionV3(resize_input=False, normalize_input=False)
     file = Path(weights).expanduser()
     if not file.is_file():
-        if file.suffix in (".safetensors", ".pth", ".pt"):
+        if file.suffix in WEIGHT_FILES:
             raise FileNotFoundError("there is no such file")
         cached = try_to_load_from_cache(weights, "model.safetensors")
         file = Path(

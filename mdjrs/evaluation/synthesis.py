@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
+from mdjrs.data.domains import Domain
 from mdjrs.data.prepare import network_grid
 from mdjrs.data.source import Source
 from mdjrs.evaluation.fid import InceptionFeatures, frechet_distance
 from mdjrs.geometry.transform import Transform
 from mdjrs.losses.similarity import l1, ssim_loss
-from mdjrs.methods.base import X
 from mdjrs.methods.model import Model
 from mdjrs.networks.layers import as_slices
 from mdjrs.registration.drift import drift_mm
@@ -25,8 +25,8 @@ class SynthesisJudge:
 
     @torch.no_grad()
     def judge(self, moving: Source, fixed: Source, transform: Transform) -> dict[str, float]:
-        synthetic = self.model.repainted(moving, X)
-        grid = network_grid(fixed, self.model.config.data)
+        synthetic = self.model.repainted(moving, Domain.X)
+        grid = network_grid(fixed, self.model.plan.data)
         fake, real = synthetic.view(grid, transform), fixed.view(grid)
         shown = fake.valid * real.valid * real.body
         if self.inception:

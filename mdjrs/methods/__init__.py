@@ -1,20 +1,23 @@
-"""MDJRS-Net and the methods it is compared with. A method declares; the loop executes."""
+"""MDJRS-Net, the methods it is compared with, and the model file.
 
-from mdjrs.methods.base import Method
-from mdjrs.methods.baselines.adsn import Adsn
-from mdjrs.methods.baselines.cyclemorph import CycleMorph
-from mdjrs.methods.baselines.nemar import Nemar
-from mdjrs.methods.baselines.slir import Slir
-from mdjrs.methods.baselines.umdir import Umdir
+A method declares its networks, stages and losses, and the trainer carries them out.
+"""
+
+from mdjrs.config.plan import Plan
+from mdjrs.config.schema import Section
+from mdjrs.data.batch import Batch, Draw
+from mdjrs.methods.base import Adam, Method, Phase, Stage, Terms
 from mdjrs.methods.mdjrs_net import MdjrsNet
-from mdjrs.methods.registrar_only import RegistrarOnly
 
-METHODS: dict[str, type[Method]] = {
-    "mdjrs": MdjrsNet,
-    "registrar": RegistrarOnly,
-    "slir": Slir,
-    "umdir": Umdir,
-    "nemar": Nemar,
-    "adsn": Adsn,
-    "cyclemorph": CycleMorph,
-}
+__all__ = [
+    "Adam",
+    "Batch",
+    "Draw",
+    "MdjrsNet",
+    "Method",
+    "Phase",
+    "Plan",
+    "Section",
+    "Stage",
+    "Terms",
+]

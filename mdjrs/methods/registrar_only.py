@@ -2,30 +2,24 @@
 
 from torch import Tensor
 
-from mdjrs.config import Config
-from mdjrs.methods.base import Method, Phase, Stage, Step, Terms, X, Y
-from mdjrs.methods.registration import registration_terms
+from mdjrs.config.plan import Plan
+from mdjrs.data.batch import Batch
+from mdjrs.methods.base import Phase, Stage, Terms
+from mdjrs.methods.registration import REGISTRAR_KEYS, RegistrarMethod
 
 
-class RegistrarOnly(Method):
-    def __init__(self, config: Config) -> None:
-        super().__init__(config)
+class RegistrarOnly(RegistrarMethod):
+    reads = REGISTRAR_KEYS
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
         self.registrar = self.new_registrar()
 
     def field(self, x: Tensor, y: Tensor) -> Tensor:
         return self.registrar(x, y)
 
     def stages(self) -> list[Stage]:
-        return [Stage("register", 1, (Phase((self.registrar,), self.terms),))]
+        return [Stage("register", 1, (Phase((self.registrar,), self.terms, self.misaligned()),))]
 
-    def terms(self, step: Step) -> Terms:
-        batch = step.misaligned_batch()
-        return registration_terms(
-            self,
-            self.registrar,
-            batch.partners[X],
-            batch.images[Y],
-            batch.valid,
-            batch.field,
-            batch.body,
-        )
+    def terms(self, batch: Batch) -> Terms:
+        return self.registration_terms(batch.partners.x, batch.images.y, batch)

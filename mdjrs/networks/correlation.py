@@ -1,6 +1,7 @@
 """A correlation layer: where each patch of the fixed image best matches the moving one."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import torch
@@ -29,7 +30,8 @@ class Correlation(nn.Module):
         dims, span = len(shape), 2 * self.radius + 1
         moving, fixed = local_contrast(moving, 2.0), local_contrast(fixed, 2.0)
         padded = F.pad(moving, [self.radius] * 2 * dims, mode="replicate")
-        costs = blur(_ShiftedDistances.apply(padded, fixed), self.SIGMAS[0], shape)
+        by_channel = map(_ShiftedDistances.apply, padded.split(1, 1), fixed.split(1, 1))
+        costs = blur(reduce(torch.add, by_channel), self.SIGMAS[0], shape) / fixed.shape[1]
         wider = self.SIGMAS[1] * shape[-1] / fixed.shape[-1]
         moves = identity([span] * dims, fixed.device)[0].flatten(1).to(fixed) - self.radius
         hints = []

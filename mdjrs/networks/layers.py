@@ -16,10 +16,9 @@ class ConvNet(nn.Module):
     channels_last = False  # Up to twice as fast, but slower with instance norm.
 
     def forward(self, inputs: Tensor) -> Tensor:
-        reduced = self.precision != torch.float32
-        with torch.autocast(
-            inputs.device.type, self.precision if reduced else None, enabled=reduced
-        ):
+        if self.precision == torch.float32:
+            return self.compute(inputs).contiguous()
+        with torch.autocast(inputs.device.type, self.precision, cache_enabled=False):
             return self.compute(inputs).float().contiguous()
 
     def compute(self, inputs: Tensor) -> Tensor:
@@ -27,13 +26,25 @@ class ConvNet(nn.Module):
 
 
 def set_precision(module: nn.Module, precision: torch.dtype) -> None:
-    """Set each network's precision, and the memory layout that suits it."""
     for part in module.modules():
         if isinstance(part, ConvNet):
             part.precision = precision
-            for weight in part.parameters() if part.channels_last else ():
-                if weight.ndim > 1:
-                    weight.data = weight.data.movedim(1, -1).contiguous().movedim(-1, 1)
+
+
+def set_memory_layout(module: nn.Module) -> None:
+    """Put channels last in each network that gains by it."""
+    for part in module.modules():
+        if isinstance(part, ConvNet) and part.channels_last:
+            for weight in (weight for weight in part.parameters() if weight.ndim > 1):
+                weight.data = weight.data.movedim(1, -1).contiguous().movedim(-1, 1)
+
+
+class InstanceNorm(nn.Module):
+    """It sums in float32 by itself, so a GPU's autocast need not copy its input to float32."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        with torch.autocast("cuda", enabled=False):
+            return nn.functional.group_norm(features, features.shape[1])
 
 
 class _ThinInFloat32(nn.Module):
@@ -69,14 +80,14 @@ def block(
     """Convolution, instance norm if wanted, and a leaky ReLU."""
     layer = conv(dims, inputs, outputs, kernel, stride)
     nn.init.kaiming_uniform_(layer.weight, 0.2)
-    normalise = [nn.GroupNorm(outputs, outputs, affine=False)] if norm else []
+    normalise = [InstanceNorm()] if norm else []
     return nn.Sequential(layer, *normalise, nn.LeakyReLU(0.2, inplace=True))
 
 
 class Residual(nn.Module):
     def __init__(self, dims: int, width: int, norm: bool = False) -> None:
         super().__init__()
-        normalise = [nn.GroupNorm(width, width, affine=False)] if norm else []
+        normalise = [InstanceNorm()] if norm else []
         last = conv(dims, width, width)
         self.body = nn.Sequential(block(dims, width, width, norm=norm), last, *normalise)
         if not norm:  # Starting as the identity keeps a deep stack's output in range.

@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubplotParams
 
-COLUMNS = 5
+COLUMNS, DOTTED_POINTS = 5, 20
+PANELS = ("val/", "loss/", "gate/fid", "gradient/", "rate/", "machine/")
 
 
 def curves(rows: Sequence[Mapping[str, Any]]) -> Figure:
@@ -14,30 +15,29 @@ def curves(rows: Sequence[Mapping[str, Any]]) -> Figure:
     series: dict[str, dict[str, list]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         for key, value in row.items():
-            if key.startswith(("loss/", "val/", "gate/")) and value is not None:
+            if "/" in key and value is not None:
                 series[key][row["stage"]].append((row["step"], value))
-    colours = {
-        stage: f"C{i}" for i, stage in enumerate(dict.fromkeys(row["stage"] for row in rows))
-    }
-    names = sorted(key for key in series if key == "gate/fid" or not key.startswith("gate/"))
+    stages = dict.fromkeys(row["stage"] for row in rows)
+    colours = {stage: f"C{index}" for index, stage in enumerate(stages)}
+    names = [name for start in PANELS for name in sorted(series) if name.startswith(start)]
     lines = -(-len(names) // COLUMNS)
-    figure = Figure((2.4 * COLUMNS, 1.7 * lines + 0.3), layout="constrained")
-    handles = {}
+    # Fixed margins, since a layout engine takes seconds over this many panels.
+    height = 1.7 * lines + 0.5
+    margins = SubplotParams(0.05, 0.3 / height, 0.99, 1 - 0.7 / height, wspace=0.3, hspace=0.5)
+    figure, handles = Figure((2.4 * COLUMNS, height), subplotpars=margins), {}
     for index, name in enumerate(names, 1):
         axes = figure.add_subplot(lines, COLUMNS, index)
-        axes.set_title(name, fontsize=9)
+        axes.set_title(name, fontsize=9, y=1)
         axes.tick_params(labelsize=7)
+        axes.locator_params(nbins=3)
         for stage, points in series[name].items():
-            style = ".-" if len(points) < 20 else "-"
-            (handles[stage],) = axes.plot(
-                *zip(*points, strict=True), style, color=colours[stage], lw=1
-            )
-        if name == "gate/fid":
-            for points in series["gate/threshold"].values():
+            style = ".-" if len(points) < DOTTED_POINTS else "-"
+            steps, values = zip(*points, strict=True)
+            (handles[stage],) = axes.plot(steps, values, style, color=colours[stage], lw=1)
+        if name.startswith("gate/fid"):
+            for points in series[name.replace("fid", "threshold")].values():
                 (handles["gate threshold"],) = axes.plot(*zip(*points, strict=True), "k_--", lw=1)
-    figure.legend(
-        handles.values(), handles, loc="outside upper left", ncols=len(handles), frameon=False
-    )
+    figure.legend(handles.values(), handles, loc="upper left", ncols=len(handles), frameon=False)
     return figure
 
 

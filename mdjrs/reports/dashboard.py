@@ -27,7 +27,14 @@ CURVES = {
         "loss/discriminator_x",
         "loss/discriminator_y",
     ),
-    "Validation": ("val/dice", "val/similarity", "val/folds"),
+    "Validation": ("val/dice", "val/dice_network", "val/similarity", "val/folds"),
+    "Optimisers": (
+        "rate/generators",
+        "rate/registrar",
+        "gradient/generators",
+        "gradient/registrar",
+    ),
+    "Speed and memory": ("machine/samples_per_second", "machine/peak_memory_gb"),
 }
 COMPARED = ("dice", "asd_mm", "folds", "synthesis_ssim", "synthesis_drift_mm")
 
@@ -38,12 +45,16 @@ def workspace(entity: str, project: str) -> workspaces.Workspace:
 
     contents = {title: [lines(key) for key in keys] for title, keys in CURVES.items()}
     contents["The gate"] = [
-        lines("gate/fid", "gate/threshold", "gate/real_fid"),
+        *(
+            lines(f"gate/fid_{way}", f"gate/threshold_{way}", f"gate/real_fid_{way}")
+            for way in ("x_to_y", "y_to_x")
+        ),
         lines("gate/open"),
     ]
     contents["Images"] = [
-        panels.MediaBrowser(media_keys=[key]) for key in ("val/images", "final/images")
-    ]
+        panels.MediaBrowser(media_keys=[key])
+        for key in ("val/images", "val/synthesis", "final/images")
+    ] + [panels.WeavePanelSummaryTable(table_name="final/cases")]
     contents["Variants compared"] = [
         *(
             panels.BarPlot(

@@ -14,7 +14,7 @@ from typing import Any
 import submitit
 import torch
 
-from mdjrs.config.loading import dump_config
+from mdjrs.config.loading import build_config, dump_config, given_settings
 from mdjrs.errors import InputError
 from mdjrs.io.files import write_text
 from mdjrs.studies.matrix import Cell
@@ -26,8 +26,8 @@ LOG_FILE, SETTINGS_FILE = "log.txt", "cell.yaml"
 
 def prepare(cell: Cell, out: Path) -> Path:
     """Write the cell's settings into its folder. All cells share their aligned pairs."""
-    config, folder = cell.config.model_copy(deep=True), cell.folder(out)
-    config.data.cache = config.data.cache or str(out / "cache")
+    settings, folder = given_settings(cell.config), cell.folder(out)
+    config = build_config({"data.cache": str(out / "cache")} | settings)
     write_text(folder / SETTINGS_FILE, dump_config(config))
     return folder
 

@@ -68,7 +68,9 @@ class Cell:
 
     def folder(self, out: Path) -> Path:
         """Named after the settings and the manifest too, so a changed cell is a new run."""
-        settings = self.config.model_dump_json(exclude={"wandb": True, "data": {"cache"}})
+        settings = self.config.model_dump_json(
+            exclude={"wandb": True, "data": {"cache"}}, exclude_unset=True
+        )
         manifest = Path(self.config.data.pairs or "")
         digest = hashlib.sha256(
             settings.encode() + (manifest.read_bytes() if manifest.is_file() else b"")

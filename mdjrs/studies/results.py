@@ -15,6 +15,7 @@ from scipy import stats
 from mdjrs.io.files import read_text
 from mdjrs.studies.matrix import Cell
 from mdjrs.training.folder import RunFolder
+from mdjrs.training.validation import merit
 
 SCORES = ("dice", "asd_mm", "hd95_mm", "folds", "sd_log_j", "rel_ssd")
 
@@ -136,9 +137,7 @@ def _variant(name: str, runs: list[Run]) -> Variant:
         ]
         if not scores:
             return math.inf, math.inf
-        costs = [
-            s["rel_ssd"] if "rel_ssd" in s else -s.get("dice", s["similarity"]) for s in scores
-        ]
+        costs = [s["rel_ssd"] if "rel_ssd" in s else -(merit(s, "network") or 0) for s in scores]
         return float(np.mean([s["folds"] for s in scores])), float(np.mean(costs))
 
     if best := min(dict.fromkeys(run.cell.sweep for run in runs), key=rank):

@@ -1,1 +1,1 @@
-"""The one training loop: stages, ranks, precision, checkpoints and tracking."""
+"""Training: the pair bank, the step, the trainer with its hooks, and checkpoints."""

@@ -1,38 +1,55 @@
 """The end of a run: the best model scored on held-out patients, as a user would apply it."""
 
-import json
+import logging
+import shutil
+import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mdjrs.config.loading import dump_config
+from mdjrs.config.loading import build_plan, dump_config, flatten, shareable
 from mdjrs.data.cases import Case
 from mdjrs.evaluation.cases import CaseResult, Truth, score_case
 from mdjrs.evaluation.fid import InceptionFeatures
-from mdjrs.evaluation.results import summarise
+from mdjrs.evaluation.results import headline, summarise
 from mdjrs.evaluation.synthesis import SynthesisJudge
-from mdjrs.io.files import read_text
-from mdjrs.methods.model import Model
+from mdjrs.methods.model import Model, load_model
 from mdjrs.registration.pipeline import align, sources_of
 from mdjrs.registration.result import on_grid
 from mdjrs.reports.evaluation import PICTURED_CASES, draw_case, write_report
 from mdjrs.reports.pictures.paint import write_picture
-from mdjrs.training.folder import RunFolder
 from mdjrs.training.progress import Progress, map_with_progress
 from mdjrs.training.ranks import Ranks
+from mdjrs.training.tracking import read_metrics
+from mdjrs.training.trainer import Trainer
 
+log = logging.getLogger(__name__)
+FORMAT_VERSION = 2  # Of the run folder.
 GATE_NEVER_OPENED = (
     "THE FID GATE NEVER OPENED, so the registrar never trained on a synthetic image. "
     "Train for longer, or raise gate.tolerance (gate.threshold for a fixed gate)."
 )
 
 
+def score_and_report(trainer: Trainer, started: float) -> dict[str, Any]:
+    folder, ranks, corpus = trainer.folder, trainer.ranks, trainer.corpus
+    model = load_model(folder.model, ranks.device, type(trainer.method))
+    evaluation = trainer.plan.evaluation
+    split = "test" if corpus.test and evaluation.split == "test" else "val"
+    results, summary = score_model(model, getattr(corpus, split), trainer.inception, ranks)
+    summary |= {"split": split, "stop_after": evaluation.stop_after}
+    summary |= _describe(trainer.progress) | {"format_version": FORMAT_VERSION}
+    summary["warnings"] = _warnings(summary)
+    summary["seconds"] = summary["seconds"] | {"since_launch": time.monotonic() - started}
+    ranks.lead(lambda: _publish(trainer, results, summary))
+    return summary
+
+
 def score_model(
     model: Model, cases: Sequence[Case], inception: InceptionFeatures | None, ranks: Ranks
 ) -> tuple[list[CaseResult], dict[str, Any]]:
-    judge = SynthesisJudge(model, inception) if model.method.synthesises else None
+    judge = SynthesisJudge(model, inception) if model.synthesises else None
     results = map_with_progress(
         "score",
         lambda index: _score(model, cases[index], judge, draw=index < PICTURED_CASES),
@@ -47,31 +64,27 @@ def score_model(
 
 
 def _score(model: Model, case: Case, judge: SynthesisJudge | None, draw: bool) -> CaseResult:
-    settings = model.config.evaluation
+    settings = model.plan.evaluation
     truth, (moving, fixed) = Truth.read(case, settings.labels), sources_of(case, model.device)
     alignment = align(moving, fixed, model, stop_after="network")
-    stages = dict(alignment.transforms)
-    if settings.stop_after != "network":
+    stages, network_alone = dict(alignment.transforms), settings.stop_after == "network"
+    if not network_alone:
         alignment = align(moving, fixed, model, stop_after=settings.stop_after)
-        stages |= {"search": alignment.transforms["search"]}
-    _, vectors_mm, _ = on_grid(
-        alignment.transform, truth.fixed.grid, may_fold=settings.stop_after == "network"
-    )
-    synthetic = (
-        model.synthesize_scan(truth.moving, model.config.data.reverse) if judge and draw else None
-    )
+        stages["search"] = alignment.transforms["search"]
+    _, vectors_mm, _ = on_grid(alignment.transform, truth.fixed.grid, may_fold=network_alone)
     result = score_case(truth, vectors_mm, stages)
-    result.picture = draw_case(truth, vectors_mm, synthetic) if draw else None
-    result.scores |= {
-        "similarity_before": alignment.scores["before"],
-        "similarity": alignment.score,
-    }
+    result.scores["similarity_before"] = alignment.scores["before"]
+    result.scores["similarity"] = alignment.score
     if judge:
         result.scores |= judge.judge(moving, fixed, alignment.transform)
+    if draw:
+        reverse = model.plan.data.reverse
+        synthetic = model.synthesize_scan(truth.moving, reverse) if judge else None
+        result.picture = draw_case(truth, vectors_mm, synthetic)
     return result
 
 
-def describe_training(progress: Progress) -> dict[str, Any]:
+def _describe(progress: Progress) -> dict[str, Any]:
     decisions = progress.gate_decisions
     return {
         "steps": progress.step,
@@ -79,26 +92,30 @@ def describe_training(progress: Progress) -> dict[str, Any]:
         "validation": progress.best_scores,
         "seconds": progress.seconds,
         "gate_open_share": float(np.mean(decisions)) if decisions else None,
-        "warnings": [GATE_NEVER_OPENED] if decisions and not any(decisions) else [],
     }
 
 
-def write_run_report(
-    folder: RunFolder,
-    manifest: Path,
-    model: Model,
-    results: Sequence[CaseResult],
-    summary: dict[str, Any],
-) -> None:
+def _warnings(summary: dict[str, Any]) -> list[str]:
+    found = [GATE_NEVER_OPENED] if summary["gate_open_share"] == 0 else []
+    network, start = summary.get("dice_network"), summary.get("dice_translation")
+    if network is not None and start is not None and network < start:
+        found.append(
+            f"THE NETWORK MAKES THESE PAIRS WORSE: its Dice is {network:.1f}, and the translation "
+            f"that it starts from has {start:.1f}. Do not use it with --stop-after network."
+        )
+    return found
+
+
+def _publish(trainer: Trainer, results: Sequence[CaseResult], summary: dict[str, Any]) -> None:
+    folder, tracker = trainer.folder, trainer.tracker
     if (picture := results[0].picture) is not None:
         write_picture(folder.picture, picture)
-    metrics = [json.loads(line) for line in read_text(folder.metrics).splitlines()]
-    write_report(
-        folder.path,
-        f"Run {folder.path.resolve().name}",
-        manifest,
-        results,
-        summary,
-        metrics,
-        dump_config(model.config),
-    )
+        tracker.show(trainer.progress.step, "final", {"images": picture})
+    title, manifest = f"Run {folder.path.resolve().name}", trainer.corpus.manifest.path
+    config = dump_config(build_plan(flatten(shareable(trainer.plan))))
+    write_report(folder.path, title, manifest, results, summary, read_metrics(folder), config)
+    tracker.publish(results, summary)
+    shutil.rmtree(folder.prepared, ignore_errors=True)
+    for warning in summary["warnings"]:
+        log.warning(warning)
+    print(f"{summary['split']}: {headline(summary)}\nReport: {folder.report}")

@@ -1,21 +1,16 @@
-"""A run's folder: where things go, who may write there, and its checkpoint."""
+"""A run's folder: where things go, and who may write there."""
 
 import itertools
-import re
 import shutil
-import zipfile
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
 from filelock import FileLock, Timeout
 
 from mdjrs.errors import InputError
-from mdjrs.io.files import atomic
-from mdjrs.methods.model import MODEL_FILE
+from mdjrs.methods.model_file import MODEL_FILE
 
-FORMAT_VERSION = 1
 LOCK_FILE = ".lock"
 
 
@@ -59,6 +54,10 @@ class RunFolder:
         return self.path / "example.png"
 
     @property
+    def synthesis_picture(self) -> Path:
+        return self.path / "synthesis.png"
+
+    @property
     def prepared(self) -> Path:
         return self.path / ".prepared"
 
@@ -66,21 +65,38 @@ class RunFolder:
     def generated(self) -> Path:
         return self.path / "generated"
 
+    @property
+    def split(self) -> Path:
+        return self.path / "split.json"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def results(self) -> list[Path]:
+        """Every file that a run writes, the one that marks it finished first."""
+        tables = self.metrics, self.split, self.path / "cases.csv"
+        pictures = self.report, self.picture, self.synthesis_picture
+        return [self.summary, self.checkpoint, self.config, self.model, *tables, *pictures]
+
+    def clear(self) -> None:
+        for file in self.results:
+            file.unlink(missing_ok=True)
+        shutil.rmtree(self.prepared, ignore_errors=True)
+
+    def clear_generated(self) -> None:
+        """A replaced run's data may be of another kind or size."""
+        if self.config.exists():
+            shutil.rmtree(self.generated, ignore_errors=True)
+
     def require_unused(self) -> None:
-        names = (
-            self.config,
-            self.metrics,
-            self.summary,
-            self.model,
-            self.checkpoint,
-            self.path / "report.html",
-            self.path / "cases.csv",
-        )
         if self.summary.exists():
             raise InputError(
-                f"{self.path} holds a finished run; choose another --run-dir, or delete it"
+                f"{self.path} holds a finished run; choose another --run-dir, "
+                "extend it with --resume and a larger budget, or replace it with --overwrite"
             )
-        if found := [path.name for path in names if path.exists()]:
+        if found := [path.name for path in self.results if path.exists()]:
             raise InputError(
                 f"{self.path} already holds {found[0]}; pass --resume to continue it, "
                 "or choose another --run-dir"
@@ -104,30 +120,3 @@ class RunFolder:
     def _remove_if_empty(self) -> None:
         if all(entry.name == LOCK_FILE for entry in self.path.iterdir()):
             shutil.rmtree(self.path, ignore_errors=True)
-
-    def save_checkpoint(self, state: dict) -> None:
-        with atomic(self.checkpoint, durable=True) as scratch, scratch.open("wb") as file:
-            try:
-                torch.save(state | {"format_version": FORMAT_VERSION}, file)
-            except RuntimeError as error:
-                raise OSError(f"cannot write {self.checkpoint}; is the disk full?") from error
-
-    def load_checkpoint(self) -> dict | None:
-        if not self.checkpoint.exists():
-            return None
-        try:
-            with zipfile.ZipFile(self.checkpoint) as archive:
-                if archive.testzip():  # torch.load checks no checksum.
-                    raise ValueError("a checksum does not match")
-            state = torch.load(self.checkpoint, "cpu", weights_only=True)
-            version = state["format_version"]
-        except Exception as error:  # A damaged archive fails in many ways.
-            cause = re.split(r"[.\n]", str(error))[0]
-            raise InputError(
-                f"{self.checkpoint} is damaged ({cause}); nothing was changed"
-            ) from None
-        if version != FORMAT_VERSION:
-            raise InputError(
-                f"{self.checkpoint} has format version {version}; upgrade mdjrs to open it"
-            )
-        return state

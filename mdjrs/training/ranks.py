@@ -13,13 +13,16 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
 
 from mdjrs.errors import InputError
 
 log = logging.getLogger(__name__)
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+TORCHRUN_NAMES = ("RANK", "WORLD_SIZE", "LOCAL_RANK")
+SRUN_NAMES = ("SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID")
 
 
 @dataclass(frozen=True)
@@ -32,11 +35,9 @@ class Ranks:
     def leads(self) -> bool:
         return self.rank == 0
 
-    def average(self, values: Tensor) -> Tensor:
-        if self.count > 1:
-            dist.all_reduce(values)
-            values /= self.count
-        return values
+    def averaging(self, loss: nn.Module) -> nn.Module:
+        """The same module, whose weights get the mean of all ranks' gradients."""
+        return DistributedDataParallel(loss) if dist.is_initialized() else loss
 
     def largest(self, *values: float) -> list[float]:
         """Agree on numbers, on the CPU so that no GPU has to wait."""
@@ -76,37 +77,51 @@ class Ranks:
 
 @contextmanager
 def join_ranks() -> Iterator[Ranks]:
-    rank, count = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-    local_rank, local_count = (
-        int(os.environ.get("LOCAL_RANK", 0)),
-        int(os.environ.get("LOCAL_WORLD_SIZE", 1)),
-    )
+    rank, count, local_rank = _place_in_job()
+    local_count = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     gpus, threads = torch.cuda.device_count(), torch.get_num_threads()
-    device = torch.device("cuda", local_rank) if gpus else torch.device("cpu")
-    if 0 < gpus < local_count:
-        raise InputError(
-            f"{local_count} ranks were started on {gpus} GPUs; pass --nproc-per-node {gpus}"
-        )
+    # Slurm may show each task one GPU of its own, which is then number 0 in all of them.
+    ranks = Ranks(rank, count, torch.device(f"cuda:{local_rank % gpus}" if gpus else "cpu"))
     if count == 1 and gpus > 1:
         log.warning(
             "One of %d GPUs is in use. To use them all:\n  %s", gpus, launch_command(gpus, sys.argv)
         )
     if gpus:
-        torch.cuda.set_device(device)
+        torch.cuda.set_device(ranks.device)
     if local_count > 1:  # torchrun leaves each rank one thread, however many cores there are.
         torch.set_num_threads(max(threads, usable_cores() // local_count))
-    if count > 1:
+    joins = count > 1 and not dist.is_initialized()
+    if joins:
         # A rank that dies closes its sockets, which ends the others at once. The timeout
         # only has to outlast the first rank's check of a large data set.
-        dist.init_process_group(
-            "cpu:gloo,cuda:nccl" if gpus else "gloo", timeout=timedelta(hours=2)
-        )
+        backend = "cpu:gloo,cuda:nccl" if gpus else "gloo"
+        dist.init_process_group(backend, timeout=timedelta(hours=2), world_size=count, rank=rank)
     try:
-        yield Ranks(rank, count, device)
+        if gpus:
+            card = str(torch.cuda.get_device_properties(ranks.device).uuid)
+            require_a_gpu_each(ranks.gather(card))
+        yield ranks
     finally:
         torch.set_num_threads(threads)
-        if count > 1:
+        if joins:
             dist.destroy_process_group()
+
+
+def _place_in_job() -> tuple[int, int, int]:
+    """The rank, the number of ranks and the rank on this node, from torchrun or else from srun."""
+    by_srun = "RANK" not in os.environ and {"MASTER_ADDR", "SLURM_STEP_ID"} <= os.environ.keys()
+    rank, count, local_rank = SRUN_NAMES if by_srun else TORCHRUN_NAMES
+    given = os.environ.get
+    return int(given(rank, 0)), int(given(count, 1)), int(given(local_rank, 0))
+
+
+def require_a_gpu_each(cards: Sequence[str]) -> None:
+    """NCCL cannot serve two ranks on one card."""
+    if len(set(cards)) < len(cards):
+        raise InputError(
+            f"{len(cards)} ranks were started on {len(set(cards))} GPUs; "
+            "set --nproc-per-node to the number of GPUs on each node"
+        )
 
 
 def usable_cores() -> int:

@@ -1,107 +1,120 @@
-"""Quick scores of the network on held-out pairs, on the networks' own grid."""
+"""Scores on held-out pairs while a run goes on, on the networks' own grid."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from mdjrs.data.cases import Case
+from mdjrs.data.domains import Images
 from mdjrs.data.prepare import network_grid, network_source
-from mdjrs.errors import expendable
 from mdjrs.evaluation.cases import Scores, mean_scores
 from mdjrs.evaluation.overlap import dice
 from mdjrs.geometry import fields
-from mdjrs.geometry.transform import resample
+from mdjrs.geometry.grid import Grid
+from mdjrs.geometry.transform import Transform, resample
 from mdjrs.io.images import read_scan
 from mdjrs.losses.similarity import mind
-from mdjrs.methods.base import X
 from mdjrs.methods.model import Model
-from mdjrs.registration.pipeline import sources_of, starting_point
-from mdjrs.reports.pictures import paint
+from mdjrs.registration.pipeline import align, sources_of, starting_point
+from mdjrs.reports.training import Glimpse, Pictures, draw_validation
 from mdjrs.training.ranks import Ranks
 
 PICTURED_CASES = 4
+CASES_IN_FULL = 6  # A whole registration takes seconds, where the network takes a fraction of one.
 
 
 @dataclass(frozen=True, eq=False)
 class _Placed:
     """A pair after the translation."""
 
-    moving: Tensor
-    fixed: Tensor
+    images: Images
     shown: Tensor
-    labels: list[np.ndarray]
+    grid: Grid
+    moving_labels: Tensor | None
+    organs: dict[int, np.ndarray]  # The fixed scan's.
+
+    def dice(self, moved_labels: np.ndarray) -> float:
+        return float(np.mean([dice(moved_labels == i, mask) for i, mask in self.organs.items()]))
+
+
+def merit(scores: Scores, stop_after: str) -> float | None:
+    """What the best model is chosen by. None, if these scores lack the whole registration's."""
+    if stop_after != "network" and "similarity" not in scores:
+        return None
+    if "dice" in scores:  # Users get both results, and the two together are less noisy.
+        return (scores["dice"] + scores["dice_network"]) / 2
+    return scores.get("similarity", -scores["mind_distance"])
 
 
 class Validator:
     def __init__(self, model: Model, cases: list[Case], ranks: Ranks) -> None:
         self.model, self.cases, self.ranks = model, cases, ranks
+        self.headline: dict[str, str] = {}
         self._placed: dict[Case, _Placed] = {}
 
-    def run(self) -> tuple[Scores, np.ndarray | None]:
-        scores, rows = zip(*self.ranks.map(self._judge, self.cases), strict=True)
-        captions = [
-            "moving",
-            *["synthetic"] * self.model.method.synthesises,
-            "moved",
-            "fixed",
-            "Jacobian",
-        ]
-        picture = None
-        with expendable("The validation picture"):
-            picture = paint.sheet(rows[:PICTURED_CASES], captions)
-        return mean_scores(scores), picture
+    def run(self, in_full: bool) -> tuple[Scores, Pictures]:
+        """The network's scores and, `in_full`, those of the registration that users get."""
+        rows, glimpses = zip(*self.ranks.map(self._judge_network, self.cases), strict=True)
+        scores = mean_scores(rows)
+        if self.model.plan.evaluation.stop_after == "network":
+            scores |= {"dice": scores["dice_network"]} if "dice_network" in scores else {}
+        elif in_full:
+            scores |= mean_scores(self.ranks.map(self._judge_whole, self.cases[:CASES_IN_FULL]))
+        name = "dice_network" if "dice_network" in scores else "mind_distance"
+        self.headline = {f"val {name}": f"{scores[name]:.3g}"}
+        shown = glimpses[:PICTURED_CASES] if self.ranks.leads else ()
+        return scores, draw_validation(shown, self.model.plan.data.intensity)
 
-    def _place(self, case: Case) -> _Placed:
-        data = self.model.config.data
-        moving, fixed = sources_of(case)
-        start, grid = starting_point(moving, fixed, self.model), network_grid(fixed, data)
-        x, y = (
-            network_source(moving, data).view(grid, start),
-            network_source(fixed, data).view(grid),
-        )
-        labels = []
-        if case.moving.labels and case.fixed.labels:
-            sides = (case.moving.labels, start), (case.fixed.labels, None)
-            labels = [
-                resample(read_scan(path, True), grid, motion, True).array for path, motion in sides
-            ]
-        return _Placed(x.image, y.image, x.valid * y.valid * y.body, labels)
-
-    @torch.no_grad()
-    def _judge(self, case: Case) -> tuple[Scores, list[np.ndarray]]:
+    def _pair(self, case: Case) -> _Placed:
         if case not in self._placed:
             self._placed[case] = self._place(case)
-        pair, model = self._placed[case], self.model
-        field = model.field(pair.moving, pair.fixed)
-        moved, determinant = fields.warp(pair.moving, field), fields.jacobian_determinant(field)
+        return self._placed[case]
+
+    def _place(self, case: Case) -> _Placed:
+        data, wanted = self.model.plan.data, self.model.plan.evaluation.labels
+        moving, fixed = sources_of(case)
+        start, grid = starting_point(moving, fixed, self.model), network_grid(fixed, data)
+        x = network_source(moving, data).view(grid, start)
+        y = network_source(fixed, data).view(grid)
+        labels, organs = None, {}
+        if case.moving.labels and case.fixed.labels:
+            truth = _labels_on(grid, case.fixed.labels)
+            organs = {i: truth == i for i in np.unique(truth) if i and (not wanted or i in wanted)}
+            placed = _labels_on(grid, case.moving.labels, start)
+            labels = torch.from_numpy(placed.astype(np.float32))[None, None]
+        return _Placed(Images(x.image, y.image), x.valid * y.valid * y.body, grid, labels, organs)
+
+    @torch.no_grad()
+    def _judge_network(self, case: Case) -> tuple[Scores, Glimpse | None]:
+        pair, model = self._pair(case), self.model
+        (moving, fixed), field = pair.images, model.field(*pair.images)
+        moved, determinant = fields.warp(moving, field), fields.jacobian_determinant(field)
         scores = {
-            "similarity": -float(mind(moved, pair.fixed, pair.shown)),
+            "mind_distance": float(mind(moved, fixed, pair.shown)),
             "folds": float((determinant <= 0).sum()),
         }
-        if model.config.method == "registrar":
-            before, after = (
-                float((image - pair.fixed).square().sum()) for image in (pair.moving, moved)
-            )
+        if model.plan.loss.ssd:
+            before, after = (float((image - fixed).square().sum()) for image in (moving, moved))
             scores["rel_ssd"] = 100 * after / max(before, 1e-12)
-        if pair.labels:
-            source, truth = pair.labels
-            guess = fields.warp(
-                torch.from_numpy(source.astype(np.float32))[None, None], field, "nearest"
-            )[0, 0].numpy()
-            wanted = model.config.evaluation.labels
-            ids = [i for i in np.unique(truth) if i and (not wanted or i in wanted)]
-            if ids:
-                scores["dice"] = float(np.mean([dice(guess == i, truth == i) for i in ids]))
-        images = [_middle(image) for image in (pair.moving, moved, pair.fixed)]
-        if model.method.synthesises:
-            images.insert(1, model.method.translate(images[0].to(model.device), X).cpu())
-        window = (0, 1) if model.config.data.intensity == "range" else (-1, 3)
-        row = [paint.grey(image[0, 0].numpy(), window) for image in images]
-        row.append(paint.jacobian(_middle(determinant[None])[0, 0].numpy()))
-        return scores, [picture.repeat(2, 0).repeat(2, 1) for picture in row]
+        if pair.moving_labels is not None and pair.organs:
+            guess = fields.warp(pair.moving_labels, field, "nearest")
+            scores["dice_network"] = pair.dice(guess[0, 0].numpy())
+        if case not in self.cases[:PICTURED_CASES]:
+            return scores, None
+        return scores, Glimpse.of(model, moving, moved, fixed, determinant[:, None])
+
+    def _judge_whole(self, case: Case) -> Scores:
+        pair, model = self._pair(case), self.model
+        alignment = align(*sources_of(case, model.device), model)
+        scores = {"similarity": alignment.score}
+        if case.moving.labels and pair.organs:
+            guess = _labels_on(pair.grid, case.moving.labels, alignment.transform)
+            scores["dice"] = pair.dice(guess)
+        return scores
 
 
-def _middle(image: Tensor) -> Tensor:
-    return image[:, :, image.shape[2] // 2] if image.ndim == 5 else image
+def _labels_on(grid: Grid, path: Path, transform: Transform | None = None) -> np.ndarray:
+    return resample(read_scan(path, labels=True), grid, transform, labels=True).array

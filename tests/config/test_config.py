@@ -2,7 +2,7 @@ import pytest
 from config_page import page
 from helpers import ROOT
 
-from mdjrs.config.loading import dump_config, load_config
+from mdjrs.config.loading import all_settings, dump_config, load_config
 from mdjrs.errors import InputError
 
 
@@ -14,7 +14,7 @@ from mdjrs.errors import InputError
         ("train.batch: 2\ntrain: {batch: 3}", "'train.batch' is repeated"),
         ("train: {batch: 0}", "train.batch"),
         ("train: {minutes: '1,5'}", "train.minutes"),
-        ("format_version: 2", "format_version"),
+        ("format_version: 3", "format_version"),
         ("seed: !!python/object/apply:os.getpid []", "not valid"),
     ],
 )
@@ -39,7 +39,7 @@ def test_yaml_as_people_write_it(tmp_path):
 def test_a_named_config_survives_being_written(tmp_path):
     config = load_config("paper", ["gate.mode=off"])
     (tmp_path / "c.yaml").write_text(dump_config(config))
-    assert load_config(tmp_path / "c.yaml") == config
+    assert all_settings(load_config(tmp_path / "c.yaml")) == all_settings(config)
     assert (config.loss.smooth, config.loss.ncc, config.loss.anchor) == (3, 7, 10)
 
 

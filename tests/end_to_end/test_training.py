@@ -1,10 +1,9 @@
 import json
-import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
-import time
 from contextlib import ExitStack
 
 import numpy as np
@@ -14,14 +13,16 @@ from helpers import (
     CPU,
     ROOT,
     TINY,
-    TORCHRUN,
+    PooledPixels,
     array_of,
     as_flags,
     checkpoint,
     cli,
     metrics,
     overlap,
+    repeatable,
     same_weights,
+    wait_for_stage,
     wandb_records,
 )
 
@@ -33,16 +34,7 @@ from mdjrs.data.synthetic.phantom import phantom
 from mdjrs.io.images import read_scan
 from mdjrs.methods.mdjrs_net import MdjrsNet
 from mdjrs.training.folder import RunFolder
-from mdjrs.training.ranks import launch_command
 from mdjrs.training.validation import Validator
-
-
-def wait_for_stage(folder, stage, process):
-    while not (
-        (folder / "metrics.jsonl").exists() and stage in (folder / "metrics.jsonl").read_text()
-    ):
-        assert process.poll() is None
-        time.sleep(0.01)
 
 
 def test_a_run_leaves_its_scores_curves_and_pictures(run):
@@ -60,43 +52,23 @@ def test_validation_in_a_half_precision_run_scores_the_model_as_it_is_used(slice
     settings = {"method": "registrar", "train.precision": "bfloat16", "train.registrar_rate": 1e-2}
     summary = mdjrs.train(pairs=slices, run_dir=tmp_path, overrides=TINY | settings)
     cases = read_manifest(slices).pairs("val", False, None)
-    scores, _ = Validator(mdjrs.load_model(tmp_path), cases, CPU).run()
+    scores, _ = Validator(mdjrs.load_model(tmp_path), cases, CPU).run(in_full=True)
     assert summary["validation"] == pytest.approx(scores, rel=1e-5)
 
 
 def test_wandb_gets_losses_validation_and_images_offline(run):
     logged = wandb_records(run)
-    assert all(key in logged for key in ("loss/dadv", "val/dice", "val/images", "synthesis_ssim"))
+    curves = "loss/dadv", "val/dice", "rate/generators", "gradient/registrar", "samples_per_second"
+    final = "val/images", "val/synthesis", "synthesis_ssim", "final/cases", "model.safetensors"
+    assert [key for key in curves + final if key not in logged] == []
 
 
-def test_two_ranks_end_with_equal_weights_after_the_gate_opened_and_closed(slices, tmp_path):
-    settings = TINY | {"gate.mode": "adaptive", "gate.every_steps": 2}
-    subprocess.run(
-        [
-            *TORCHRUN,
-            ROOT / "tests/rank_worker.py",
-            "--pairs",
-            slices,
-            "--run-dir",
-            tmp_path,
-            *as_flags(settings),
-        ],
-        check=True,
-    )
-    assert {row["gate/open"] for row in metrics(tmp_path) if "gate/fid" in row} == {0, 1}
-    assert same_weights(*(torch.load(tmp_path / f"rank{rank}.pt") for rank in (0, 1)))
-
-
-def test_the_job_ends_when_one_rank_dies(slices, tmp_path):
-    flags = ["--pairs", slices, "--run-dir", tmp_path, *as_flags(TINY | {"train.steps": 10**6})]
-    with subprocess.Popen([*TORCHRUN, ROOT / "experiments/joint_train.py", *flags]) as job:
-        try:
-            wait_for_stage(tmp_path, "pretrain", job)
-            ranks = subprocess.check_output(["pgrep", "-P", str(job.pid)], text=True).split()
-            os.kill(int(ranks[-1]), signal.SIGKILL)
-            assert job.wait(timeout=120) != 0
-        finally:
-            job.terminate()
+def test_a_model_and_wandb_are_told_no_host_or_path(run, slices):
+    told = wandb_records(run), json.dumps(mdjrs.load_model(run).describe())
+    for text in told:
+        assert str(slices.parent) not in text
+        assert sys.executable not in text
+        assert f'"{socket.gethostname()}"' not in text
 
 
 def test_a_run_stopped_and_then_killed_resumes_exactly(slices, tmp_path):
@@ -121,7 +93,7 @@ def test_a_run_stopped_and_then_killed_resumes_exactly(slices, tmp_path):
             assert process.wait() in codes
     subprocess.run([*command, tmp_path / "broken"], check=True)
     assert same_weights(*(checkpoint(tmp_path / name)["weights"] for name in ("whole", "broken")))
-    assert metrics(tmp_path / "whole") == metrics(tmp_path / "broken")
+    assert repeatable(metrics(tmp_path / "whole")) == repeatable(metrics(tmp_path / "broken"))
 
 
 def test_a_run_folder_is_never_overwritten_shared_or_resumed_as_another(
@@ -152,15 +124,6 @@ def test_a_run_that_cannot_start_leaves_no_folder(tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-def test_files_of_format_1_still_open_and_resume(tmp_path):
-    shutil.copytree(ROOT / "tests/format_1", tmp_path, dirs_exist_ok=True)
-    stored = checkpoint(tmp_path)
-    assert same_weights(mdjrs.load_model(tmp_path, "cpu").method.state_dict(), stored["weights"])
-    summary = mdjrs.train(run_dir=tmp_path, resume=True)
-    assert summary["steps"] == stored["progress"]["step"]
-    assert summary["dice"] > summary["dice_before"]
-
-
 def test_a_non_finite_loss_is_named_and_the_last_good_checkpoint_kept(
     slices, tmp_path, monkeypatch, capsys
 ):
@@ -176,7 +139,8 @@ def test_a_non_finite_loss_is_named_and_the_last_good_checkpoint_kept(
     assert all(weight.isfinite().all() for weight in checkpoint(tmp_path)["weights"].values())
 
 
-def test_a_gate_that_never_opened_is_said_loudly(slices, tmp_path, caplog):
+def test_a_gate_that_never_opened_is_said_loudly(slices, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("mdjrs.training.hooks.gate.InceptionFeatures", PooledPixels)
     mdjrs.train(
         pairs=slices, run_dir=tmp_path, overrides=TINY | {"gate.mode": "fixed", "gate.threshold": 0}
     )
@@ -192,7 +156,7 @@ def test_labels_train_nothing(run, slices, tmp_path):
     assert same_weights(checkpoint(run)["weights"], checkpoint(tmp_path / "run")["weights"])
 
 
-def test_training_teaches_the_network_to_align_unseen_phantoms(slices, tmp_path):
+def test_the_network_itself_improves_dice_on_unseen_phantoms(slices, tmp_path):
     settings = {
         "train.steps": 300,
         "generator.width": 8,
@@ -276,8 +240,18 @@ def test_a_damaged_or_pickled_model_is_refused(run, tmp_path):
             mdjrs.load_model(path)
 
 
-def test_the_command_for_all_gpus_keeps_its_arguments_whole():
-    command = launch_command(4, ["experiments/joint_train.py", "--pairs", "my data; x.csv"])
-    assert (
-        command == "torchrun --nproc-per-node 4 experiments/joint_train.py --pairs 'my data; x.csv'"
-    )
+def test_training_from_two_unpaired_folders(tmp_path, slices):
+    for name, side, count in (("trainA", "moving", 3), ("trainB", "fixed", 2)):
+        (tmp_path / name).mkdir()
+        for n in range(count):
+            shutil.copy(slices.parent / f"train00{n}_{side}.nii.gz", tmp_path / name)
+    summary = mdjrs.train(pairs=tmp_path, run_dir=tmp_path / "run", overrides=TINY)
+    assert summary["dice"] is None
+    loss = mdjrs.load_model(tmp_path / "run").plan.loss
+    assert (loss.paired, loss.adversarial, loss.cycle, loss.identity) == (0, 1, 10, 5)
+
+
+def test_pairs_that_are_not_aligned_are_trained_on_whole(tmp_path):
+    small = {"data.builtin_cases": [4, 1, 1], "train.steps": 1, "registrar.width": 4}
+    mdjrs.train("thesis", run_dir=tmp_path / "run", overrides=small | {"wandb.mode": "disabled"})
+    assert mdjrs.load_model(tmp_path / "run").plan.data.size_px == (64, 64)

@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 import torch
 from pytorch_fid.fid_score import calculate_frechet_distance
+from scipy import linalg
 
 from mdjrs.data.synthetic.phantom import smooth_noise
 from mdjrs.errors import InputError
 from mdjrs.evaluation.fid import InceptionFeatures, frechet_distance
 from mdjrs.evaluation.overlap import dice, slice_dice, surface_distances_mm
 from mdjrs.geometry.fields import identity
-from mdjrs.losses import regularity, similarity
+from mdjrs.losses import adversarial, regularity, similarity
 
 
 def stretch(factor, dims=2):
@@ -66,7 +67,9 @@ def test_ncc_is_pearsons_and_mind_ignores_contrast():
     assert similarity.mind(a, 5 - 3 * a) < 1e-8
 
 
-def test_frechet_distance_matches_pytorch_fid():
+def test_frechet_distance_matches_pytorch_fid(monkeypatch):
+    root = linalg.sqrtm  # pytorch-fid passes it an argument that SciPy 1.18 no longer takes.
+    monkeypatch.setattr(linalg, "sqrtm", lambda matrix, disp: (root(matrix), None))
     a, b = torch.randn(2, 60, 16, generator=torch.Generator().manual_seed(0)).double()
     b = 2 * b + 0.3
     moments = [m for x in (a.numpy(), b.numpy()) for m in (x.mean(0), np.cov(x.T))]
@@ -90,3 +93,26 @@ def test_overlap_scores_are_symmetric_in_mm_and_a_lost_organ_fails():
     )
     assert dice(a & False, a) == 0
     assert surface_distances_mm(a & False, a, (1, 1, 1)) == (math.inf, math.inf)
+
+
+def test_the_least_squares_losses_pull_opposite_ways():
+    real, fake = torch.tensor([1.0, 0.5]), torch.tensor([0.0, 0.5])
+    assert adversarial.discriminator_loss(real, fake) == pytest.approx(0.125)
+    assert adversarial.discriminator_loss(fake, real) == pytest.approx(0.625)
+    assert adversarial.generator_loss(fake) == pytest.approx(0.625)
+    assert adversarial.generator_loss(torch.ones(3)) == 0
+
+
+def test_the_field_losses_are_the_papers_logarithms():
+    real, fake = torch.logit(torch.tensor([0.9])), torch.logit(torch.tensor([0.2]))
+    expected = -math.log(0.9) - math.log(1 - 0.2)
+    assert adversarial.field_discriminator_loss(real, fake) == pytest.approx(expected)
+    assert adversarial.field_generator_loss(fake) == pytest.approx(-math.log(0.2))
+
+
+def test_deformation_consistency_is_the_gap_between_two_warps_of_one_image():
+    ramp, still = 3 * identity([9, 9])[:, :1], torch.zeros(1, 2, 9, 9)
+    down = still + torch.tensor([1.0, 0]).view(1, 2, 1, 1)
+    assert adversarial.deformation_consistency(ramp, down, down) == 0
+    # The last of nine rows cannot move.
+    assert adversarial.deformation_consistency(ramp, still, down) == pytest.approx(3 * 8 / 9)

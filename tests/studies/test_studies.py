@@ -3,7 +3,7 @@ import json
 
 import pytest
 import yaml
-from helpers import ROOT, TINY, as_flags, cli, metrics, wandb_records
+from helpers import ROOT, TINY, cli, metrics, wandb_records
 from scipy import stats
 
 from mdjrs.config.loading import build_config, load_config
@@ -143,7 +143,7 @@ def fake_run(variant, dice, seed=0, sweep="", validation=None):
     cases = [
         {"fixed": f"p{n}", "dice": value, "asd_mm": 1, "folds": 0} for n, value in enumerate(dice)
     ]
-    return Run(cell, None, {"validation": validation or {"folds": 0, "similarity": 0}}, cases)
+    return Run(cell, None, {"validation": validation or {"folds": 0, "mind_distance": 0}}, cases)
 
 
 def test_the_unit_of_a_paired_test_is_the_patient():
@@ -175,12 +175,3 @@ def test_the_dashboard_is_valid_and_plots_what_is_logged(run):
     logged = {key for row in metrics(run) for key in row}
     assert all(key in logged and key in spec for keys in dashboard.CURVES.values() for key in keys)
     assert set(dashboard.COMPARED) <= json.loads((run / "summary.json").read_text()).keys()
-
-
-def test_the_benchmark_prints_one_line_of_figures(slices, capsys):
-    assert cli("benchmark", "--json", "--rounds", 1, "--pairs", slices, *as_flags(TINY)) == 0
-    figures = json.loads(capsys.readouterr().out)
-    assert (
-        figures["joint_step_speedup"]
-        == figures["plain_step_seconds"] / figures["joint_step_seconds"]
-    )

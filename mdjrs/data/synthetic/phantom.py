@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mdjrs.data.noise import node_shape, smoothed
 from mdjrs.geometry import fields
-from mdjrs.geometry.filters import blur, resize
+from mdjrs.geometry.filters import blur
 from mdjrs.geometry.grid import Grid, Scan
 
 FIELD_OF_VIEW_MM = 400.0
@@ -56,10 +57,8 @@ def smooth_noise(
     rng: np.random.Generator, channels: int, nodes: int, shape: tuple[int, ...]
 ) -> Tensor:
     """Noise of deviation about 1 that varies `nodes` times across the longest side."""
-    coarse = [max(2, round(nodes * side / max(shape))) for side in shape]
-    noise = torch.from_numpy(rng.standard_normal((1, channels, *coarse), np.float32))
-    noise = blur(resize(noise, [2 * side for side in coarse]), 0.8)
-    return resize(noise / noise.square().mean().sqrt(), shape)
+    white = rng.standard_normal((1, channels, *node_shape(nodes, shape)), np.float32)
+    return smoothed(torch.from_numpy(white), shape)
 
 
 def phantom(seed: int | tuple[int, ...], shape: tuple[int, ...] = (128, 128)) -> GeneratedPair:

@@ -3,43 +3,47 @@
 import torch
 from torch import Tensor, nn
 
-from mdjrs.config import Config
+from mdjrs.config.plan import Plan
+from mdjrs.data.batch import Batch
+from mdjrs.data.domains import Domain, Images
 from mdjrs.geometry.fields import warp
 from mdjrs.losses.regularity import smooth
 from mdjrs.losses.similarity import l1, squared_local_ncc
-from mdjrs.methods.base import Method, Phase, Stage, Step, Terms, X, Y
+from mdjrs.methods.base import Method, Phase, Stage, Terms
 
 
 class CycleMorph(Method):
-    def __init__(self, config: Config) -> None:
-        super().__init__(config)
-        self.registrar = nn.ModuleList(self.new_voxelmorph() for _ in (X, Y))
+    """`registrar` holds a network for each domain that moves."""
+
+    weights = {"local_ncc": 1, "smooth": 1, "cycle": 0.1, "identity": 0.5}
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        self.registrar = nn.ModuleList(self.new_voxelmorph() for _ in Domain)
 
     def field(self, x: Tensor, y: Tensor) -> Tensor:
-        return self.registrar[X](x, y)
+        return self.registrar[Domain.X](x, y)
 
     def reverse_field(self, y: Tensor, x: Tensor) -> Tensor:
-        return self.registrar[Y](y, x)
+        return self.registrar[Domain.Y](y, x)
 
     def stages(self) -> list[Stage]:
-        return [Stage("register", 1, (Phase((self.registrar,), self.terms),))]
+        return [Stage("register", 1, (Phase((self.registrar,), self.terms, self.misaligned()),))]
 
-    def _move(self, images: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """Both directions at once, each half of the batch by its own registrar."""
-        halves = zip(self.registrar, images.chunk(2), targets.chunk(2), strict=True)
-        field = torch.cat([registrar(image, target) for registrar, image, target in halves])
-        return warp(images, field), field
+    def _move(self, images: Images, targets: Images) -> tuple[Images, Tensor]:
+        field = torch.cat([self.registrar[d](images[d], targets[d]) for d in Domain])
+        return Images.split(warp(images.joined(), field)), field
 
-    def terms(self, step: Step) -> Terms:
-        batch = step.misaligned_batch()
-        x, y = batch.partners[X], batch.images[Y]
-        both, swapped = torch.cat([x, y]), torch.cat([y, x])
-        moved, field = self._move(both, swapped)
-        returned, _ = self._move(moved.roll(len(x), 0), moved)
-        still, _ = self._move(swapped, swapped)
+    def terms(self, batch: Batch) -> Terms:
+        weights, pair = self.plan.loss, Images(batch.partners.x, batch.images.y)
+        targets, valid = pair.swapped(), torch.cat([batch.valid, batch.valid])
+        moved, field = self._move(pair, targets)
+        returned, _ = self._move(moved.swapped(), moved)
+        still, _ = self._move(targets, targets)
+        wanted = targets.joined()
         return {
-            "local_ncc": (1, squared_local_ncc(moved, swapped, torch.cat([batch.valid] * 2))),
-            "smooth": (1, smooth(field)),
-            "cycle": (0.1, l1(returned, swapped)),
-            "identity": (0.5, squared_local_ncc(still, swapped)),
+            "local_ncc": (weights.local_ncc, squared_local_ncc(moved.joined(), wanted, valid)),
+            "smooth": (weights.smooth, smooth(field)),
+            "cycle": (weights.cycle, l1(returned.joined(), wanted)),
+            "identity": (weights.identity, squared_local_ncc(still.joined(), wanted)),
         }

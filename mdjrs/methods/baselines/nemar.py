@@ -1,49 +1,63 @@
 """NeMAR-style (Arar et al. 2020): translating then warping must equal warping then translating."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from mdjrs.config import Config
+from mdjrs.config.plan import Plan
+from mdjrs.config.schema import Section, Weight
+from mdjrs.data.batch import Batch
 from mdjrs.geometry.fields import warp
 from mdjrs.losses.adversarial import discriminator_loss, generator_loss
 from mdjrs.losses.similarity import l1
-from mdjrs.methods.base import Method, Phase, Stage, Step, Terms, X, Y
+from mdjrs.methods.base import GAN_KEYS, VOXELMORPH_KEYS, Adam, Method, Phase, Stage, Terms
+
+
+class NemarOptions(Section):
+    l1: Weight = 100
 
 
 class Nemar(Method):
-    def __init__(self, config: Config) -> None:
-        super().__init__(config)
+    Options = NemarOptions
+    weights = {"adversarial": 1, "smooth": 10}
+    reads = (*VOXELMORPH_KEYS, *GAN_KEYS)
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
         self.registrar = self.new_voxelmorph()
         self.generator = self.new_generator()
         self.discriminator = self.new_discriminator(inputs=2)
+
+    def optimisers(self) -> dict[nn.Module, Adam]:
+        return super().optimisers() | self.gan_optimisers(self.generator, self.discriminator)
 
     def field(self, x: Tensor, y: Tensor) -> Tensor:
         return self.registrar(x, y)
 
     def stages(self) -> list[Stage]:
         phases = (
-            Phase((self.registrar, self.generator), self.terms),
-            Phase((self.discriminator,), self.critic_terms),
+            Phase((self.registrar, self.generator), self.terms, self.misaligned()),
+            Phase((self.discriminator,), self.discriminator_terms),
         )
         return [Stage("joint", 1, phases)]
 
-    def terms(self, step: Step) -> Terms:
-        batch = step.misaligned_batch()
-        x, y = batch.partners[X], batch.images[Y]
+    def terms(self, batch: Batch) -> Terms:
+        weights, x, y = self.plan.loss, batch.partners.x, batch.images.y
         field = self.registrar(x, y)
         moved = warp(x, field)
-        outputs = self.generator(moved), warp(self.generator(x), field)
-        fakes = torch.cat([torch.cat([x, output], 1) for output in outputs])
-        step.shared |= {"real": torch.cat([x, y], 1), "fakes": fakes.detach()}
+        warped_first, painted_first = self.generator(moved), warp(self.generator(x), field)
+        fakes = torch.cat([torch.cat([x, fake], 1) for fake in (warped_first, painted_first)])
+        batch.shared["fakes"] = fakes.detach()
+        distance = l1(warped_first, y, batch.valid) + l1(painted_first, y, batch.valid)
         return {
-            "l1": (100, l1(outputs[0], y, batch.valid) + l1(outputs[1], y, batch.valid)),
-            "adversarial": (1, generator_loss(self.discriminator(fakes))),
-            "smooth": (10, _edge_weighted_smoothness(field, moved.detach())),
+            "l1": (self.options.l1, distance),
+            "adversarial": (weights.adversarial, generator_loss(self.discriminator(fakes))),
+            "smooth": (weights.smooth, _edge_weighted_smoothness(field, moved.detach())),
         }
 
-    def critic_terms(self, step: Step) -> Terms:
-        real, fakes = (self.discriminator(step.shared[key]) for key in ("real", "fakes"))
-        return {"discriminator": (1, discriminator_loss(real, fakes))}
+    def discriminator_terms(self, batch: Batch) -> Terms:
+        real = self.discriminator(torch.cat([batch.partners.x, batch.images.y], 1))
+        fake = self.discriminator(batch.shared["fakes"])
+        return {"discriminator": (1, discriminator_loss(real, fake))}
 
 
 def _edge_weighted_smoothness(field: Tensor, image: Tensor) -> Tensor:

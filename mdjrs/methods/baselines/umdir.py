@@ -6,16 +6,25 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from mdjrs.config import Config
+from mdjrs.config.plan import Plan
+from mdjrs.config.schema import Section, Weight
+from mdjrs.data.batch import Batch
+from mdjrs.data.domains import Domain, Images
 from mdjrs.geometry.fields import warp
 from mdjrs.losses.adversarial import discriminator_loss, generator_loss
 from mdjrs.losses.regularity import smooth
 from mdjrs.losses.similarity import l1
-from mdjrs.methods.base import Method, Phase, Stage, Step, Terms, X, Y
+from mdjrs.methods.base import GAN_KEYS, VOXELMORPH_KEYS, Adam, Method, Phase, Stage, Terms
 from mdjrs.networks.generator import Generator
 from mdjrs.networks.layers import block, conv
 
 SHAPE_CHANNELS, APPEARANCE_CHANNELS = 4, 4
+
+
+class UmdirOptions(Section):
+    reconstruction: Weight = 10
+    shape_code: Weight = 1
+    appearance_code: Weight = 0.1
 
 
 class Codec(nn.Module):
@@ -32,77 +41,78 @@ class Codec(nn.Module):
         )
         self.decoder = new_generator(waves=0, inputs=SHAPE_CHANNELS + APPEARANCE_CHANNELS)
 
+    def shape(self, image: Tensor) -> Tensor:
+        return nn.functional.instance_norm(self.shape_of(image))
+
     def decode(self, shape: Tensor, appearance: Tensor) -> Tensor:
         return self.decoder(torch.cat([shape, appearance.expand(-1, -1, *shape.shape[2:])], 1))
 
 
 class Umdir(Method):
-    def __init__(self, config: Config) -> None:
-        super().__init__(config)
-        size = config.generator
-        self.codecs = nn.ModuleList(Codec(size.width, self.new_generator) for _ in (X, Y))
+    Options = UmdirOptions
+    weights = {"adversarial": 1, "smooth": 0.5}
+    reads = (*VOXELMORPH_KEYS, *GAN_KEYS)
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        self.codecs = nn.ModuleList(Codec(plan.generator.width, self.new_generator) for _ in Domain)
         # Equal starting weights give the two domains one shape space from the first step.
-        self.codecs[Y].load_state_dict(self.codecs[X].state_dict())
-        self.discriminators = nn.ModuleList(self.new_discriminator() for _ in (X, Y))
+        self.codecs[Domain.Y].load_state_dict(self.codecs[Domain.X].state_dict())
+        self.discriminators = nn.ModuleList(self.new_discriminator() for _ in Domain)
         self.registrar = self.new_voxelmorph(SHAPE_CHANNELS)
 
-    def _shapes(self, x: Tensor, y: Tensor) -> list[Tensor]:
-        codes = [
-            cast(Codec, codec).shape_of(image)
-            for codec, image in zip(self.codecs, (x, y), strict=True)
-        ]
-        return [nn.functional.instance_norm(code) for code in codes]
+    def optimisers(self) -> dict[nn.Module, Adam]:
+        return super().optimisers() | self.gan_optimisers(self.codecs, self.discriminators)
+
+    def _codec(self, domain: Domain) -> Codec:
+        return cast(Codec, self.codecs[domain])
+
+    def _shapes(self, x: Tensor, y: Tensor) -> Images:
+        return Images(self._codec(Domain.X).shape(x), self._codec(Domain.Y).shape(y))
 
     def field(self, x: Tensor, y: Tensor) -> Tensor:
         return self.registrar(*self._shapes(x, y))
 
     def stages(self) -> list[Stage]:
         disentangle = (
-            Phase((self.codecs,), self.codec_terms),
-            Phase((self.discriminators,), self.critic_terms),
+            Phase((self.codecs,), self.codec_terms, self.slices()),
+            Phase((self.discriminators,), self.discriminator_terms),
         )
-        return [
-            Stage("synthesis", 0.6, disentangle),
-            Stage("register", 0.4, (Phase((self.registrar,), self.registrar_terms),)),
-        ]
+        register = Phase((self.registrar,), self.registrar_terms, self.misaligned())
+        return [Stage("synthesis", 0.6, disentangle), Stage("register", 0.4, (register,))]
 
-    def codec_terms(self, step: Step) -> Terms:
-        images = step.slices().images
-        shapes, losses, fakes = self._shapes(*images), [], []
-        for own, other in ((X, Y), (Y, X)):
-            codec = cast(Codec, self.codecs[own])
-            drawn = step.rng.standard_normal((len(images[own]), APPEARANCE_CHANNELS, 1, 1))
-            appearance = torch.from_numpy(drawn).to(images)
-            fakes.append(codec.decode(shapes[other], appearance))
+    def codec_terms(self, batch: Batch) -> Terms:
+        shapes, losses, fakes = self._shapes(*batch.images), [], []
+        for domain in Domain:
+            codec, real = self._codec(domain), batch.images[domain]
+            appearance = real.new_empty(len(real), APPEARANCE_CHANNELS, 1, 1).normal_()
+            fake = codec.decode(shapes[domain.other], appearance)
+            fakes.append(fake.detach())
+            again = codec.decode(shapes[domain], codec.appearance(real))
             losses.append(
-                [
-                    l1(codec.decode(shapes[own], codec.appearance(images[own])), images[own]),
-                    l1(nn.functional.instance_norm(codec.shape_of(fakes[own])), shapes[other]),
-                    l1(codec.appearance(fakes[own]), appearance),
-                    generator_loss(self.discriminators[own](fakes[own])),
-                ]
+                {
+                    "reconstruction": l1(again, real),
+                    "shape_code": l1(codec.shape(fake), shapes[domain.other]),
+                    "appearance_code": l1(codec.appearance(fake), appearance),
+                    "adversarial": generator_loss(self.discriminators[domain](fake)),
+                }
             )
-        step.shared |= {"reals": images, "fakes": torch.stack(fakes).detach()}
-        weights = {"reconstruction": 10, "shape_code": 1, "appearance_code": 0.1, "adversarial": 1}
-        return {
-            name: (weight, a + b)
-            for (name, weight), a, b in zip(weights.items(), *losses, strict=True)
-        }
+        batch.shared["fakes"] = Images(*fakes)
+        weights = dict(self.options) | {"adversarial": self.plan.loss.adversarial}
+        of_x, of_y = losses
+        return {name: (weights[name], of_x[name] + of_y[name]) for name in of_x}
 
-    def critic_terms(self, step: Step) -> Terms:
-        judged = zip(
-            "xy", self.discriminators, step.shared["reals"], step.shared["fakes"], strict=True
-        )
-        return {
-            f"discriminator_{name}": (1, discriminator_loss(judge(real), judge(fake)))
-            for name, judge, real, fake in judged
-        }
+    def discriminator_terms(self, batch: Batch) -> Terms:
+        terms: Terms = {}
+        for domain, judge in zip(Domain, self.discriminators, strict=True):
+            real, fake = judge(batch.images[domain]), judge(batch.shared["fakes"][domain])
+            terms[f"discriminator_{domain.name.lower()}"] = (1, discriminator_loss(real, fake))
+        return terms
 
-    def registrar_terms(self, step: Step) -> Terms:
-        batch = step.misaligned_batch()
-        moving, fixed = self._shapes(batch.partners[X], batch.images[Y])
+    def registrar_terms(self, batch: Batch) -> Terms:
+        moving, fixed = self._shapes(batch.partners.x, batch.images.y)
         field = self.registrar(moving, fixed)
         return {
             "shape": (1, l1(warp(moving, field), fixed, batch.valid)),
-            "smooth": (0.5, smooth(field)),
+            "smooth": (self.plan.loss.smooth, smooth(field)),
         }
