@@ -23,6 +23,7 @@ from mdjrs.geometry.transform import Flow, Transform, points_mm, resample
 from mdjrs.io.images import ImageLike, read_scan
 from mdjrs.io.itk import to_itk
 from mdjrs.methods.base import Method
+from mdjrs.methods.model_file import MODEL_FILE as MODEL_FILE
 from mdjrs.methods.model_file import describe, read_model, write_model
 from mdjrs.networks.layers import as_slices, slicewise
 

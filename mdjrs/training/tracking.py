@@ -20,7 +20,7 @@ from mdjrs.training.folder import RunFolder
 
 PAGE_SECONDS = 30  # The least time between two drawings of the page, which take about one each.
 JOB_TYPE_LIMIT = 64  # W&B's, which it checks only online.
-# People share runs, so W&B is told no host name, path or command line. Its statistics hold the first.
+# People share runs, so W&B is told no path or command line, nor the host that its statistics name.
 PRIVATE = {
     "host": "-",
     "x_disable_meta": True,
