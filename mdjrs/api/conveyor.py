@@ -56,9 +56,9 @@ class Conveyor(Generic[Job, Read, Matched, Written]):
                 pool.shutdown(wait=False, cancel_futures=True)
 
     def _start_work(self) -> None:
-        # A batch for each lane to read, to match and to write; until the size is known, two jobs.
+        # A batch for each lane to read, to match and to write; until the size is known, one job.
         most = 3 * self._share * len(self.lanes)
-        room = min(most, max(1, HELD_VOXELS // self._largest)) if self._largest else 2
+        room = min(most, max(1, HELD_VOXELS // self._largest)) if self._largest else 1
         while self._waiting and self._held < room:
             job = self._waiting.popleft()
             self._held, self._reading = self._held + 1, self._reading + 1

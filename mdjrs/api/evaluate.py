@@ -3,17 +3,20 @@
 import json
 import logging
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from mdjrs.api.conveyor import Conveyor
 from mdjrs.api.folder import FILES, field_provenance
 from mdjrs.data.cases import Case
 from mdjrs.data.manifest import read_manifest
 from mdjrs.errors import InputError
 from mdjrs.evaluation.cases import CaseResult, Truth, score_case
 from mdjrs.evaluation.results import summarise
+from mdjrs.geometry.points import THREADS
 from mdjrs.io.fingerprint import fingerprint, fingerprint_voxels
 from mdjrs.io.images import read_field
 from mdjrs.io.paths import files_of
@@ -22,6 +25,17 @@ from mdjrs.io.slices import found_field, is_tilted
 from mdjrs.reports.evaluation import PICTURED_CASES, REPORT_FILES, draw_case, write_report
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class _Registered:
+    truth: Truth
+    vectors_mm: np.ndarray
+    guided_by: set[int]  # Among the ids that are scored.
+
+    @property
+    def voxels(self) -> int:
+        return self.truth.moving.array.size + self.truth.fixed.array.size
 
 
 def evaluate(
@@ -41,7 +55,7 @@ def evaluate(
     manifest = read_manifest(pairs)
     split = split or manifest.default_split
     cases = manifest.pairs(split, reverse)
-    paths = [fields / case.folder_name / FILES.field for case in cases]
+    paths = (fields / case.folder_name / FILES.field for case in cases)
     if missing := [str(path) for path in paths if not path.is_file()]:
         raise InputError(
             "\n  ".join(["these fields are missing; was the same --split registered?", *missing])
@@ -51,33 +65,48 @@ def evaluate(
     provenance = Provenance("evaluate", found, list(map(place_of, scans)))
     inputs = [pairs, *(file for case in manifest.cases for file in case.files)]
     with own_outputs([out / name for name in REPORT_FILES], provenance, inputs, overwrite):
-        scored = [
-            _score(case, path, ids, draw=index < PICTURED_CASES)
-            for index, (case, path) in enumerate(zip(cases, paths, strict=True))
-        ]
-        results = [result for result, _ in scored]
+        results, guides = _score_all(cases, fields, ids)
         if absent := set(ids or []) - {organ for result in results for organ in result.organs}:
             raise InputError(f"no case's fixed labels hold the id {min(absent)}")
-        summary = summarise(results) | {"split": split} | _guidance([own for _, own in scored])
+        summary = summarise(results) | {"split": split} | _guidance(guides)
         write_report(out, f"Evaluation of {fields.resolve().name}", pairs, results, summary)
     return summary
 
 
-def _score(
-    case: Case, path: Path, ids: Sequence[int] | None, draw: bool
-) -> tuple[CaseResult, set[int]]:
-    """The case's scores, and the ids among those scored that guided its registration."""
-    try:
-        truth, made = Truth.read(case, ids), field_provenance(path)
-        if made:
-            _require_same_scans(made, truth, path)
-        vectors_mm = _read_vectors(path, truth)
-        result = score_case(truth, vectors_mm)
-    except InputError as error:
-        raise InputError(f"{case.place}: {error}") from None
-    result.picture = draw_case(truth, vectors_mm) if draw else None
-    guides = json.loads(path.with_name(FILES.record).read_bytes())["guided_by"] if made else []
-    return result, set(guides) & set(truth.ids)
+def _score_all(
+    cases: Sequence[Case], fields: Path, ids: Sequence[int] | None
+) -> tuple[list[CaseResult], list[set[int]]]:
+    """Each case's scores, and the ids among those scored that guided its registration."""
+
+    def read(case: Case) -> _Registered:
+        return _read(case, fields / case.folder_name / FILES.field, ids)
+
+    def score(batch: list[_Registered]) -> list[tuple[_Registered, CaseResult]]:
+        return [(one, score_case(one.truth, one.vectors_mm)) for one in batch]
+
+    def draw(case: Case, scored: tuple[_Registered, CaseResult]) -> tuple[CaseResult, set[int]]:
+        one, result = scored
+        if case in cases[:PICTURED_CASES]:
+            result.picture = draw_case(one.truth, one.vectors_mm)
+        return result, one.guided_by
+
+    ended = {}
+    for case, outcome in Conveyor(read, [score] * THREADS, draw, 1, THREADS).run(cases):
+        if isinstance(outcome, InputError):
+            raise InputError(f"{case.place}: {outcome}")
+        if isinstance(outcome, Exception):
+            raise outcome
+        assert outcome
+        ended[case] = outcome
+    return [ended[case][0] for case in cases], [ended[case][1] for case in cases]
+
+
+def _read(case: Case, path: Path, ids: Sequence[int] | None) -> _Registered:
+    truth, guides = Truth.read(case, ids), []
+    if made := field_provenance(path):
+        _require_same_scans(made, truth, path)
+        guides = json.loads(path.with_name(FILES.record).read_bytes())["guided_by"]
+    return _Registered(truth, _read_vectors(path, truth), set(guides) & set(truth.ids))
 
 
 def _require_same_scans(made: Provenance, truth: Truth, path: Path) -> None:

@@ -13,7 +13,7 @@ from mdjrs.data.check import read_placed
 from mdjrs.errors import InputError
 from mdjrs.evaluation.overlap import crop, dice, slice_dice, surface_distances_mm
 from mdjrs.geometry.grid import Grid, Scan
-from mdjrs.geometry.points import move_points, pull, through
+from mdjrs.geometry.points import by_slab, move_points, pull, sample, through
 from mdjrs.geometry.transform import Transform, jacobian_map, resample
 from mdjrs.io.images import read_scan
 from mdjrs.io.landmarks import read_landmarks
@@ -119,13 +119,15 @@ def _regularity(determinant: np.ndarray) -> Scores:
 
 def _relative_ssd(truth: Truth, vectors_mm: np.ndarray) -> float:
     """The thesis's score, in percent. It means something only within one domain."""
+    background = truth.moving.array.min()
 
-    def ssd(motion: np.ndarray | None) -> float:
-        moved = _moved(truth.moving, truth.fixed.grid, motion).array
-        return _sum_of_squares(np.subtract(moved, truth.fixed.array, dtype=np.float32))
+    def both_ssds(rows: slice, slab: Grid) -> list[float]:
+        reached = (through(motion)(rows, slab) for motion in (None, vectors_mm))
+        moved = (sample(truth.moving, points, outside=background) for points in reached)
+        return [_sum_of_squares(values - truth.fixed.array[rows]) for values in moved]
 
-    before = ssd(None)
-    return 100 * ssd(vectors_mm) / before if before else 100.0
+    before, after = np.sum(by_slab(truth.fixed.grid, both_ssds), axis=0).tolist()
+    return 100 * after / before if before else 100.0
 
 
 def _sum_of_squares(spent: np.ndarray) -> float:

@@ -7,6 +7,7 @@ longer to import than most scans take to warp.
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import numpy as np
 from scipy import ndimage
@@ -14,7 +15,8 @@ from scipy import ndimage
 from mdjrs.errors import InputError
 from mdjrs.geometry.grid import Grid, Scan
 
-MOST_THREADS = 8
+Done = TypeVar("Done")
+THREADS = min(os.cpu_count() or 1, 8)
 
 
 def transformed(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -26,7 +28,10 @@ def transformed(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 
 def voxel_points(grid: Grid) -> np.ndarray:
-    return transformed(grid.affine, np.indices(grid.shape, np.float32))
+    affine = grid.affine[:-1].astype(np.float32).reshape(grid.dims, -1, *[1] * grid.dims)
+    indices = np.indices(grid.shape, np.float32, sparse=True)
+    # Summed by broadcasting, so that only the last term is as large as the grid.
+    return sum((affine[:, axis] * index for axis, index in enumerate(indices)), affine[:, -1])
 
 
 def inside(grid: Grid, points: np.ndarray) -> np.ndarray:
@@ -35,15 +40,18 @@ def inside(grid: Grid, points: np.ndarray) -> np.ndarray:
 
 def _within(grid: Grid, voxels: np.ndarray) -> np.ndarray:
     """A grid's box ends half a voxel past its last centre."""
-    sides = zip(voxels, grid.shape, strict=True)
-    return np.all([(along >= -0.5) & (along <= side - 0.5) for along, side in sides], axis=0)
+    within = np.ones(voxels.shape[1:], bool)
+    for along, side in zip(voxels, grid.shape, strict=True):
+        within &= (along >= -0.5) & (along <= side - 0.5)
+    return within
 
 
 def sample(scan: Scan, points: np.ndarray, labels: bool = False, outside: float = 0) -> np.ndarray:
     """An image's values as float32, or a label map's nearest ids."""
     voxels = transformed(scan.grid.inverse, points)
-    dtype = scan.array.dtype if labels else np.float32
-    values = ndimage.map_coordinates(scan.array, voxels, dtype, int(not labels), "nearest")
+    values = ndimage.map_coordinates(
+        scan.array, voxels, scan.array.dtype if labels else np.float32, int(not labels), "nearest"
+    )
     values[~_within(scan.grid, voxels)] = outside
     return values
 
@@ -65,10 +73,10 @@ def move_points(vectors: Scan, points_mm: np.ndarray, name: str) -> np.ndarray:
     return displaced(vectors, points_mm.T).T
 
 
-def by_slab(grid: Grid, work: Callable[[slice, Grid], object]) -> None:
+def by_slab(grid: Grid, work: Callable[[slice, Grid], Done]) -> list[Done]:
     """Do the work for each slab of a grid, several at a time."""
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as pool:
-        list(pool.map(lambda slab: work(*slab), grid.slabs()))
+    with ThreadPoolExecutor(THREADS) as pool:
+        return list(pool.map(lambda slab: work(*slab), grid.slabs()))
 
 
 def pull(
