@@ -33,6 +33,7 @@ class Conveyor(Generic[Job, Read, Matched, Written]):
     write: Callable[[Job, Matched], Written]
     batch: int  # The most jobs in one batch.
     helpers: int  # Threads that read and write.
+    held_voxels: int = HELD_VOXELS
 
     def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Written | Exception | None]]:
         """Each job as it ends, with what was written, what went wrong, or None if it was done."""
@@ -58,7 +59,7 @@ class Conveyor(Generic[Job, Read, Matched, Written]):
     def _start_work(self) -> None:
         # A batch for each lane to read, to match and to write; until the size is known, one job.
         most = 3 * self._share * len(self.lanes)
-        room = min(most, max(1, HELD_VOXELS // self._largest)) if self._largest else 1
+        room = min(most, max(1, self.held_voxels // self._largest)) if self._largest else 1
         while self._waiting and self._held < room:
             job = self._waiting.popleft()
             self._held, self._reading = self._held + 1, self._reading + 1

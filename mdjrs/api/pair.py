@@ -80,11 +80,13 @@ class Pair:
     fingerprints: dict[str, str | None]
 
     def with_moving_labels(self, labels: ImageLike) -> Pair:
+        """Other labels to carry along. If some were given before, no one file is the input."""
+        known = None if self.moving.labels else file_fingerprint(labels)
         return replace(
             self,
             moving=replace(self.moving, labels=read_placed(labels, self.moving.scan)),
             paths=[*self.paths, Path(labels)] if isinstance(labels, str | Path) else self.paths,
-            fingerprints={"moving_labels": file_fingerprint(labels)} | self.fingerprints,
+            fingerprints=self.fingerprints | {"moving_labels": known},
         )
 
     @property

@@ -17,10 +17,10 @@ from mdjrs.errors import expendable
 from mdjrs.geometry.grid import Scan
 from mdjrs.geometry.transform import Transform, resample
 from mdjrs.io.files import staged
-from mdjrs.io.images import ImageLike, write_scan
+from mdjrs.io.images import ImageLike, read_scan, write_scan
 from mdjrs.io.itk import to_itk
 from mdjrs.io.slices import stored_field, stored_matrix
-from mdjrs.io.transforms import to_itk_affine
+from mdjrs.io.transforms import to_itk_affine, write_transform
 from mdjrs.registration.result import Result
 from mdjrs.reports.pictures.paint import write_picture
 from mdjrs.reports.pictures.panels import overlay_panel
@@ -96,7 +96,8 @@ class Registration:
         return self.result.warnings + self.pair.warnings
 
     def move_labels(self, labels: ImageLike) -> sitk.Image:
-        moved = self._move(read_placed(labels, self.moving), labels=True)
+        scan = read_scan(labels, labels=True)
+        moved = self._move(read_placed(scan, self.moving) if scan.array.any() else scan, True)
         return to_itk(moved.array, moved.grid)
 
     def save(
@@ -114,7 +115,7 @@ class Registration:
         with staged(folder.path) as scratch:
             write_scan(scratch / FILES.field, self._field())
             write_scan(scratch / FILES.inverse_field, self._inverse_field())
-            sitk.WriteTransform(self.linear, scratch / FILES.linear)
+            write_transform(scratch / FILES.linear, self.linear)
             write_scan(scratch / FILES.moved, self._move(self.moving))
             if labels := self.pair.moving.labels:
                 write_scan(scratch / FILES.moved_labels, self._move(labels, labels=True))

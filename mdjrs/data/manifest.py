@@ -24,14 +24,15 @@ EXTRAS = ("labels", "mask", "landmarks")
 SPLIT_NAMES = {"training": "train", "validation": "val", "valid": "val", "testing": "test"}
 # What people call each word of a column's name.
 SYNONYMS = {
-    "moving": r"mov|source|src",
-    "fixed": r"fix|target|ref",
+    "moving": r"moving|(?<![a-z])(mov|source|src)",
+    "fixed": r"fixed|(?<![a-z])(fix|target|ref)",
     "labels": r"labels?|lbl|seg(mentations?|s)?(?![a-z])|annotations?|(?<![a-z])gt(?![a-z])",
     "mask": r"masks?|(?<![a-z])roi(?![a-z])",
     "landmarks": r"landmarks?|keypoints?|fiducials?|(?<![a-z])(points|pts|lms?)(?![a-z])",
     "split": r"split|^(set|subset|partition)$",
 }
 SCAN_ENDINGS = (".nii", ".nii.gz", ".hdr", ".dcm", ".mgz", ".mgh", *ITK_VOLUMES, *pictures.ENDINGS)
+FILE_ENDINGS = (*SCAN_ENDINGS, ".csv", ".fcsv", ".json")
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,7 @@ def _meant_as(name: str, cells: set[str], absent: set[str]) -> str | None:
         return "split"
     words = {usual for usual, others in SYNONYMS.items() if re.search(others, name)}
     alike = [column for column in sorted(absent) if words and words == set(column.split("_"))]
-    if not alike and len(words) == 1 and any("." in cell for cell in cells):
+    if not alike and len(words) == 1 and any(cell.endswith(FILE_ENDINGS) for cell in cells):
         # Files under `labels` or `ct_mask`, in a manifest of pairs, are of neither side.
         alike = [column for column in sorted(absent) if column.endswith(f"_{min(words)}")]
     return next(iter(alike + difflib.get_close_matches(name, absent, 1, 0.88)), None)

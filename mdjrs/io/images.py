@@ -8,10 +8,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import numpy as np
 import SimpleITK as sitk
+from nibabel.spatialimages import SpatialImage
 
 from mdjrs.errors import InputError
 from mdjrs.geometry.grid import Grid, Scan
@@ -27,11 +28,10 @@ from mdjrs.io.straighten import unshear
 
 if TYPE_CHECKING:
     from monai.data import MetaTensor
-    from nibabel.spatialimages import SpatialImage
 
 log = logging.getLogger(__name__)
 
-ImageLike: TypeAlias = "str | Path | sitk.Image | SpatialImage | MetaTensor | Scan"
+ImageLike: TypeAlias = Union[str, Path, sitk.Image, SpatialImage, "MetaTensor", Scan]
 ITK_VOLUMES = (".nrrd", ".nhdr", ".mha", ".mhd")
 WRITABLE = (".nii.gz", ".nii", *ITK_VOLUMES, ".png", ".tif", ".tiff")
 MOST_CHANNELS = 4  # An image with more components than colour has is a series of volumes.

@@ -17,7 +17,7 @@ from mdjrs.geometry import points
 from mdjrs.geometry.grid import Grid, Scan, apply_affine, homogeneous
 from mdjrs.io.images import read_field
 from mdjrs.io.itk import from_itk, to_itk
-from mdjrs.io.kinds import explained, named
+from mdjrs.io.kinds import explained, last_line, named
 
 ENDINGS = (".tfm", ".txt", ".mat", ".h5", ".hdf5", ".hdf")
 TransformLike: TypeAlias = str | Path | sitk.Transform | sitk.Image
@@ -112,6 +112,13 @@ def split_inverse(source: str | Path) -> tuple[Path, bool]:
 
 def to_itk_affine(matrix: np.ndarray) -> sitk.AffineTransform:
     return sitk.AffineTransform(matrix[:-1, :-1].ravel().tolist(), matrix[:-1, -1].tolist())
+
+
+def write_transform(path: Path, transform: sitk.Transform) -> None:
+    try:
+        sitk.WriteTransform(transform, path)
+    except RuntimeError as error:
+        raise OSError(f"cannot write {path}: {last_line(error)}") from None
 
 
 def _read_steps(source: TransformLike) -> list[Step]:

@@ -39,12 +39,14 @@ class Entry:
     def read(cls, record: Path) -> Entry:
         facts = json.loads(record.read_bytes())
         numbers = {
+            "doubt": facts["doubt"],
             "similarity_before": facts["scores"]["before"],
             "similarity": list(facts["scores"].values())[-1],
             "jacobian_low": facts["jacobian_range"][0],
             "jacobian_high": facts["jacobian_range"][1],
             "folds": facts["folds"],
         }
+        numbers = {name: math.nan if value is None else value for name, value in numbers.items()}
         folder = record.parent.name
         doubt = math.inf if facts["doubt"] is None else facts["doubt"]  # JSON has no infinity.
         subject = facts.get("subject", folder)
@@ -53,14 +55,12 @@ class Entry:
 
 def write_cohort_report(out: Path, entries: Iterable[Entry], picture_name: str) -> None:
     ranked = sorted(entries, key=lambda entry: (entry.verdict == "good", -entry.doubt))
+    blank = dict.fromkeys(name for entry in ranked for name in entry.numbers)
     rows = [
-        {"subject": entry.subject, "verdict": entry.verdict}
-        | ({"doubt": entry.doubt} if entry.folder else {"doubt": None})
-        | entry.numbers
+        {"subject": entry.subject, "verdict": entry.verdict, **blank, **entry.numbers}
         | {"warnings": "; ".join(entry.warnings)}
         for entry in ranked
     ]
-    rows = [dict.fromkeys(max(rows, key=len)) | row for row in rows]
     pictures = {
         entry.folder: _embedded(path)
         for entry in ranked[:MOST_PICTURES]

@@ -16,11 +16,12 @@ from mdjrs.io.itk import grid_of, to_itk
 
 RNG = np.random.default_rng(0)
 TURNED = Grid((7, 9), homogeneous([[1.2, 0.8], [1.6, -0.6]], [5, -3]))
+MIRRORED = Grid(TURNED.shape, TURNED.affine * [-1, 1, 1])
 SCANNER = homogeneous(np.diag([2.0, 2, 3]), [-10, 20, 5])
 ALIGNED = homogeneous(np.diag([2.0, 2, 3]), [-10, 50, 45])
 
 
-@pytest.mark.parametrize("grid", [oblique_grid(), TURNED])
+@pytest.mark.parametrize("grid", [oblique_grid(), TURNED, MIRRORED])
 @pytest.mark.parametrize("vectors", [False, True])
 def test_itk_reads_what_we_write_and_we_read_what_it_writes(tmp_path, grid, vectors):
     array = RNG.random(grid.shape + (grid.dims,) * vectors, np.float32)
