@@ -16,6 +16,7 @@ from mdjrs.data.check import read_placed
 from mdjrs.errors import expendable
 from mdjrs.geometry.grid import Scan
 from mdjrs.geometry.transform import Transform, resample
+from mdjrs.io import nifti
 from mdjrs.io.files import staged
 from mdjrs.io.images import ImageLike, read_scan, write_scan
 from mdjrs.io.itk import to_itk
@@ -24,6 +25,8 @@ from mdjrs.io.transforms import to_itk_affine, write_transform
 from mdjrs.registration.result import Result
 from mdjrs.reports.pictures.paint import write_picture
 from mdjrs.reports.pictures.panels import overlay_panel
+
+HELD_INVERSE_VOXELS = 1 << 22  # The whole inverse of a large scan would add a gigabyte.
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +117,7 @@ class Registration:
         provenance = folder.claim(self.pair, self.settings)
         with staged(folder.path) as scratch:
             write_scan(scratch / FILES.field, self._field())
-            write_scan(scratch / FILES.inverse_field, self._inverse_field())
+            self._write_inverse_field(scratch / FILES.inverse_field)
             write_transform(scratch / FILES.linear, self.linear)
             write_scan(scratch / FILES.moved, self._move(self.moving))
             if labels := self.pair.moving.labels:
@@ -140,6 +143,15 @@ class Registration:
     def _inverse_field(self) -> Scan:
         vectors_mm = self.transform.inverse().vectors_mm(self.moving.grid)
         return stored_field(vectors_mm, self.moving.grid, self.fixed.grid)
+
+    def _write_inverse_field(self, path: Path) -> None:
+        grid = self.moving.grid
+        if grid.dims == 2:
+            write_scan(path, self._inverse_field())
+            return
+        inverse = self.transform.inverse()
+        slabs = (inverse.vectors_mm(slab) for _, slab in grid.slabs(HELD_INVERSE_VOXELS))
+        nifti.write_field(path, slabs, grid)
 
     def _move(self, scan: Scan, labels: bool = False) -> Scan:
         return resample(scan, self.fixed.grid, self.transform, labels)

@@ -4,9 +4,11 @@ ITK's own reader hides NaN and truncation, and its zlib is several times slower 
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
 import nibabel
@@ -157,6 +159,28 @@ def write(path: Path, scan: Scan) -> None:
     _write(path, header, (*_size_xyz(field.grid), 1, len(components)), components)
 
 
+def write_field(path: Path, slabs: Iterable[np.ndarray], grid: Grid) -> None:
+    """A volume's field from its (depth, rows, columns, 3) slabs, with one in memory at a time."""
+
+    def by_component() -> Iterator[np.ndarray]:
+        # The file has every x before the first y, so the others wait, on disk if they are large.
+        spool = partial(SpooledTemporaryFile, 16 * CHUNK_BYTES, dir=str(path.parent))
+        with spool() as ys, spool() as zs:
+            for slab in slabs:
+                xs, *others = np.ascontiguousarray(np.moveaxis(slab, -1, 0), np.float32)
+                yield xs
+                for waiting, values in zip((ys, zs), others, strict=True):
+                    waiting.write(values.data)
+            for waiting in (ys, zs):
+                waiting.seek(0)
+                while chunk := waiting.read(CHUNK_BYTES):
+                    yield np.frombuffer(chunk, np.float32)
+
+    header = _header_on(grid)
+    header["intent_code"] = VECTOR
+    _write(path, header, (*_size_xyz(grid), 1, 3), by_component())
+
+
 def write_series(
     path: Path, volumes: Iterable[np.ndarray], count: int, grid: Grid, timed_as: Grid | None = None
 ) -> None:
@@ -191,14 +215,14 @@ def _header_on(grid: Grid) -> nibabel.Nifti1Header:
     return header
 
 
-def _write(path: Path, header: Any, size: tuple[int, ...], volumes: Iterable[np.ndarray]) -> None:
+def _write(path: Path, header: Any, size: tuple[int, ...], pieces: Iterable[np.ndarray]) -> None:
     header["dim"] = (len(size), *size, *[1] * (7 - len(size)))
     with _opened(path, "wb") as stream:
-        for index, volume in enumerate(volumes):
+        for index, piece in enumerate(pieces):
             if index == 0:
-                header.set_data_dtype(volume.dtype)
+                header.set_data_dtype(piece.dtype)
                 header.write_to(stream)
-            for rows in np.array_split(volume, 1 + volume.nbytes // CHUNK_BYTES):
+            for rows in np.array_split(piece, 1 + piece.nbytes // CHUNK_BYTES):
                 stream.write(np.ascontiguousarray(rows, header.get_data_dtype()).tobytes())
 
 

@@ -11,6 +11,7 @@ from helpers import array_of, cli, oblique_grid
 from mdjrs.data.check import read_placed
 from mdjrs.errors import InputError
 from mdjrs.geometry.grid import Grid, Scan, homogeneous
+from mdjrs.io import nifti
 from mdjrs.io.images import read_field, read_scan, read_series, write_scan
 from mdjrs.io.itk import grid_of, to_itk
 
@@ -32,6 +33,14 @@ def test_itk_reads_what_we_write_and_we_read_what_it_writes(tmp_path, grid, vect
     scan = (read_field if vectors else read_scan)(tmp_path / "theirs.nii.gz")
     assert np.array_equal(scan.array, array)
     assert scan.grid.matches(grid)
+
+
+def test_a_field_written_in_slabs_is_the_whole_field(tmp_path, monkeypatch):
+    monkeypatch.setattr(nifti, "CHUNK_BYTES", 64)
+    grid = oblique_grid()
+    vectors = RNG.random((*grid.shape, 3), np.float32)
+    nifti.write_field(tmp_path / "a.nii.gz", np.array_split(vectors, 4), grid)
+    assert np.array_equal(array_of(tmp_path / "a.nii.gz"), vectors)
 
 
 def test_a_field_of_ras_displacements_is_read_as_itk_reads_it(tmp_path):
