@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
@@ -10,8 +11,7 @@ import numpy as np
 from mdjrs.data.cases import Case
 from mdjrs.data.check import read_placed, require_contrast
 from mdjrs.errors import InputError
-from mdjrs.geometry.grid import Grid, Scan, apply_affine, homogeneous
-from mdjrs.geometry.points import voxel_points
+from mdjrs.geometry.grid import Grid, Scan
 from mdjrs.geometry.transform import Transform
 from mdjrs.io import nifti
 from mdjrs.io.fingerprint import fingerprint, fingerprint_voxels
@@ -122,28 +122,13 @@ def _read_initial(source: TransformLike, fixed: Grid, moving: Grid) -> Transform
     if chain.dims != stored.dims:
         raise InputError(f"{name} is {chain.dims}D, and these scans need a {stored.dims}D one")
     if chain.matrix is not None:
-        matrix, field = found_matrix(chain.matrix, fixed, moving), None
-    elif not chain.reaches_every_field(stored):
+        if np.linalg.det(chain.matrix) < 0:
+            raise InputError(f"{name} mirrors the scan, so the result would fold at every voxel")
+        return Transform(found_matrix(chain.matrix, fixed, moving))
+    if not chain.reaches_every_field(stored):
         raise InputError(f"{name} does not lie on the fixed scan; is it the inverse field?")
-    else:
-        grid = chain.grid if chain.grid and fixed.dims == chain.dims else stored
-        spacing_mm = (grid.extent_mm.prod() / INITIAL_VOXELS) ** (1 / grid.dims)
-        grid = grid.coarsened(spacing_mm) if np.prod(grid.shape) > INITIAL_VOXELS else grid
-        matrix, field = _split_linear(found_field(chain.field(grid), moving))
-    if np.linalg.det(matrix) <= 0:
-        raise InputError(f"{name} mirrors the scan, so every voxel of the result would be a fold")
-    return Transform(matrix, Transform.from_vectors(field).flow if field else None)
-
-
-def _split_linear(field: Scan) -> tuple[np.ndarray, Scan]:
-    """The matrix that fits a field best, and the field that comes before it. Only the matrix
-    reaches past the field's box, so it must carry any large turn or shift."""
-    start = np.moveaxis(voxel_points(field.grid), 0, -1)
-    end = start + field.array
-    stride = (start.size // 100_000) | 1  # Odd, so as not to keep to a few columns.
-    a, b = (points.reshape(-1, field.grid.dims)[::stride].astype(float) for points in (start, end))
-    change = np.linalg.lstsq(a - a.mean(0), (b - a) - (b - a).mean(0))[0].T
-    linear = np.eye(field.grid.dims) + change
-    matrix = homogeneous(linear, b.mean(0) - linear @ a.mean(0))
-    rest = apply_affine(np.linalg.pinv(matrix), end) - start
-    return matrix, Scan(rest.astype(np.float32), field.grid)
+    # On the field's own grid, whose border is carried on past its box rather than torn off.
+    grid = chain.grid if chain.grid and fixed.dims == chain.dims else stored
+    if math.prod(grid.shape) > INITIAL_VOXELS:
+        grid = grid.coarsened((grid.extent_mm.prod() / INITIAL_VOXELS) ** (1 / grid.dims))
+    return Transform.from_vectors(found_field(chain.field(grid), moving))
