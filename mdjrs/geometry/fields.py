@@ -12,7 +12,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mdjrs.geometry.constants import constant
-from mdjrs.geometry.filters import resize
+from mdjrs.geometry.filters import interpolate, resize
+
+# Up to this many voxels a side, a matrix for each axis interpolates faster than `grid_sample`.
+SHORT_SIDE = 160
 
 
 @constant
@@ -39,6 +42,36 @@ def map_points(matrix: np.ndarray | Tensor, points: Tensor) -> Tensor:
     return flat.view(*flat.shape[:2], *points.shape[2:])
 
 
+def lattice(matrix: np.ndarray, shape: Sequence[int], device: torch.device | None = None) -> Tensor:
+    """Each voxel's index mapped by homogeneous matrices (..., n, n): (batch, dims, *shape)."""
+    dims = len(shape)
+    columns = matrix.reshape(-1, dims + 1, dims + 1)[:, :-1, :, None]
+    rows = np.indices(shape[:-1]).reshape(dims - 1, -1)
+    starts = columns[:, :, :-2, 0] @ rows + columns[:, :, -1]
+    along = columns[:, :, -2] * np.arange(shape[-1])
+    first, last = (
+        torch.as_tensor(part, dtype=torch.float32, device=device)
+        for part in (
+            starts.reshape(-1, dims, *shape[:-1], 1),
+            along.reshape(-1, dims, *[1] * (dims - 1), shape[-1]),
+        )
+    )
+    return first + last
+
+
+def sample_lattice(image: Tensor, matrix: np.ndarray, shape: Sequence[int]) -> Tensor:
+    """`sample` at a `lattice`. One that runs along the image's axes is read an axis at a time."""
+    linear, dims = matrix[:-1, :-1], len(shape)
+    order = np.abs(linear).argmax(0)
+    steps = linear[order, range(dims)]
+    stray_voxels = (np.abs(linear).sum(0) - np.abs(steps)) @ shape
+    if len(set(order)) < dims or stray_voxels > 1e-3 or max(image.shape[2:]) > SHORT_SIDE:
+        return sample(image, lattice(matrix, shape, image.device))
+    lines = zip(matrix[order, -1], steps, shape, strict=True)
+    places = [start + step * np.arange(side) for start, step, side in lines]
+    return interpolate(image.permute(0, 1, *(order + 2).tolist()), places)
+
+
 def sample(image: Tensor, points: Tensor, mode: str = "bilinear") -> Tensor:
     """Read `image` at voxel coordinates shaped (batch, dims, ...), repeating its border."""
     batch, dims = points.shape[:2]
@@ -46,8 +79,8 @@ def sample(image: Tensor, points: Tensor, mode: str = "bilinear") -> Tensor:
     count = flat.shape[2]
     # The CPU kernel runs in parallel over the batch alone, so one image is shared out.
     shares = torch.get_num_threads() if batch == 1 and image.is_cpu and count > 2048 else 1
-    axes = [(flat[:, a] + 0.5) * (2 / image.shape[a + 2]) - 1 for a in reversed(range(dims))]
-    grid = torch.stack(axes, -1)
+    unit = (flat + 0.5) * per_axis([2 / side for side in image.shape[2:]], flat) - 1
+    grid = torch.stack(unit.unbind(1)[::-1], -1)
     grid.detach().nan_to_num_(0, 2, -2)  # NaN would crash the kernel before a loss could show it.
     if count % shares:
         grid = F.pad(grid, (0, 0, 0, -count % shares))
@@ -61,8 +94,8 @@ def sample(image: Tensor, points: Tensor, mode: str = "bilinear") -> Tensor:
 
 def inside(points: Tensor, shape: Sequence[int]) -> Tensor:
     """Whether points lie in a grid's box, which ends half a voxel past its last centre."""
-    within = (points >= -0.5) & (points <= per_axis(shape, points) - 0.5)
-    return within.all(1, keepdim=True)
+    room = torch.minimum(points, per_axis([side - 1 for side in shape], points) - points)
+    return room.amin(1, keepdim=True) >= -0.5
 
 
 def warp(image: Tensor, field: Tensor, mode: str = "bilinear") -> Tensor:

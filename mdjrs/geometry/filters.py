@@ -7,6 +7,7 @@ convolution in 3D, and it blurs and resizes in the same pass.
 import itertools
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -79,6 +80,15 @@ def resize(image: Tensor, shape: Sequence[int]) -> Tensor:
         for old, new in zip(image.shape[2:], shape, strict=True)
     ]
     return _along_axes(image, [matrix.to(image.dtype) for matrix in matrices])
+
+
+def interpolate(image: Tensor, places: Sequence[np.ndarray]) -> Tensor:
+    """Linear interpolation at the given coordinates along each axis, repeating the border."""
+    matrices = [
+        (1 - np.abs(np.arange(side) - along.clip(0, side - 1)[:, None])).clip(min=0)
+        for side, along in zip(image.shape[2:], places, strict=True)
+    ]
+    return _along_axes(image, [torch.from_numpy(matrix).to(image) for matrix in matrices])
 
 
 def shrink(image: Tensor, factor: int) -> Tensor:

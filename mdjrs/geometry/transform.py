@@ -12,12 +12,14 @@ from torch import Tensor
 from mdjrs.geometry import fields
 from mdjrs.geometry.grid import Grid, Scan, homogeneous
 
-SLAB_VOXELS = 1 << 18
+# A CPU is fastest on what fits its cache, and a GPU on as much as it can be given.
+SLAB_VOXELS, GPU_SLAB_VOXELS = 1 << 18, 1 << 24
 
 
-def slabs(grid: Grid) -> Iterator[tuple[slice, Grid]]:
+def slabs(grid: Grid, device: torch.device | None = None) -> Iterator[tuple[slice, Grid]]:
     """Cut a grid along its first axis, so that working memory does not grow with it."""
-    depth = max(1, SLAB_VOXELS // int(np.prod(grid.shape[1:])))
+    voxels = SLAB_VOXELS if device is None or device.type == "cpu" else GPU_SLAB_VOXELS
+    depth = max(1, voxels // int(np.prod(grid.shape[1:])))
     for start in range(0, grid.shape[0], depth):
         stop = min(start + depth, grid.shape[0])
         corner = [start] + [0] * (grid.dims - 1)
@@ -46,6 +48,13 @@ class Flow:
         to_mm = homogeneous(self.grid.affine[:-1, :-1], np.zeros(self.grid.dims))
         return points + fields.map_points(to_mm, voxels)
 
+    def on(self, grid: Grid, units: np.ndarray, device: torch.device | None = None) -> Tensor:
+        """The displacements at a grid's voxels. The matrix `units` converts them from mm."""
+        to_own = self.grid.inverse @ grid.affine
+        voxels = fields.sample_lattice(self.field.to(device), to_own, grid.shape)
+        linear = (units @ self.grid.affine)[:-1, :-1]
+        return fields.map_points(homogeneous(linear, np.zeros(grid.dims)), voxels)
+
 
 @dataclass(frozen=True, eq=False)
 class Transform:
@@ -64,8 +73,19 @@ class Transform:
         vectors = torch.from_numpy(field.array).movedim(-1, 0)[None]
         return cls(np.eye(field.grid.dims + 1), Flow.from_mm(vectors, field.grid))
 
+    @property
+    def device(self) -> torch.device:
+        """Where its fields and resampled scans are computed."""
+        return self.flow.field.device if self.flow else torch.device("cpu")
+
     def __call__(self, points: Tensor) -> Tensor:
         return fields.map_points(self.matrix, self.flow(points) if self.flow else points)
+
+    def voxels(self, grid: Grid, onto: Grid, device: torch.device | None = None) -> Tensor:
+        """Where each voxel of `grid` lands, in voxels of `onto`, shaped (1, dims, *grid.shape)."""
+        to_onto = onto.inverse @ self.matrix
+        voxels = fields.lattice(to_onto @ grid.affine, grid.shape, device)
+        return voxels if self.flow is None else voxels.add_(self.flow.on(grid, to_onto, device))
 
     def refined_by(self, step: Flow) -> Transform:
         """Add a deformation that was found between the fixed scan and the scan moved so far."""
@@ -92,20 +112,26 @@ class Transform:
     def vectors_mm(self, grid: Grid) -> np.ndarray:
         """The whole transform as ITK stores it: (*shape, dims) displacements in LPS."""
         vectors = np.empty((*grid.shape, grid.dims), np.float32)
-        for rows, slab in slabs(grid):
-            start = points_mm(slab)
-            vectors[rows] = (self(start) - start)[0].movedim(0, -1).numpy()
+        motion = self.matrix - np.eye(grid.dims + 1)
+        for rows, slab in slabs(grid, self.device):
+            part = fields.lattice(motion @ slab.affine, slab.shape, self.device)
+            if self.flow:
+                part += self.flow.on(slab, self.matrix)
+            torch.from_numpy(vectors[rows]).copy_(torch.stack(part[0].unbind(), -1))
         return vectors
 
 
-def jacobian_map(vectors_mm: np.ndarray, grid: Grid) -> np.ndarray:
+def jacobian_map(
+    vectors_mm: np.ndarray, grid: Grid, device: torch.device | None = None
+) -> np.ndarray:
     """The central-difference Jacobian determinant of a field that is stored as ITK stores it."""
     determinant = np.empty(grid.shape, np.float32)
-    for rows, _ in slabs(grid):
+    for rows, _ in slabs(grid, device):
         start = max(rows.start - 1, 0)
-        vectors = torch.from_numpy(vectors_mm[start : rows.stop + 1]).movedim(-1, 0)[None]
-        slab = fields.jacobian_determinant(Flow.from_mm(vectors, grid).field)[0]
-        determinant[rows] = slab[rows.start - start : rows.stop - start].numpy()
+        vectors = torch.from_numpy(vectors_mm[start : rows.stop + 1]).to(device)
+        field = Flow.from_mm(vectors.movedim(-1, 0)[None], grid).field
+        slab = fields.jacobian_determinant(field)[0, rows.start - start : rows.stop - start]
+        determinant[rows] = slab.cpu().numpy()
     return determinant
 
 
@@ -114,17 +140,17 @@ def resample(
 ) -> Scan:
     """Pull a scan onto a grid. Labels keep their ids; images keep their units."""
     transform = transform or Transform.identity(grid.dims)
+    device, shape = transform.device, scan.grid.shape
     moved = np.empty(grid.shape, scan.array.dtype if labels else np.float32)
-    image = None if labels else torch.from_numpy(np.ascontiguousarray(scan.array, np.float32))
-    background = 0 if labels else scan.array.min()
-    for rows, slab in slabs(grid):
-        voxels = fields.map_points(scan.grid.inverse, transform(points_mm(slab)))
-        if image is None:
-            nearest = (voxels[0] + 0.5).floor().long().numpy()
-            values = scan.array[
-                *(i.clip(0, n - 1) for i, n in zip(nearest, scan.grid.shape, strict=True))
-            ]
+    array = np.ascontiguousarray(scan.array, moved.dtype)
+    image = None if labels else torch.from_numpy(array)[None, None].to(device)
+    background = 0 if labels else array.min()
+    for rows, slab in slabs(grid, device):
+        voxels = transform.voxels(slab, scan.grid, device)
+        if image is None:  # NumPy does the picking, since torch lacks some of the integer types.
+            nearest = (voxels[0] + 0.5).floor().long().cpu().numpy()
+            values = array.take(np.ravel_multi_index(tuple(nearest), shape, mode="clip"))
         else:
-            values = fields.sample(image[None, None], voxels)[0, 0].numpy()
-        moved[rows] = np.where(fields.inside(voxels, scan.grid.shape)[0, 0], values, background)
+            values = fields.sample(image, voxels)[0, 0].cpu().numpy()
+        moved[rows] = np.where(fields.inside(voxels, shape)[0, 0].cpu(), values, background)
     return Scan(moved, grid)

@@ -1,91 +1,85 @@
-"""Linear alignment: an exhaustive search for the translation, then an affine fit."""
+"""The rigid or affine fit, by gradient descent from where a pair is placed."""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from scipy.linalg import expm
 from torch import Tensor
 
-from mdjrs.data.source import Source
-from mdjrs.geometry import fields
-from mdjrs.geometry.grid import Grid, apply_affine, homogeneous
-from mdjrs.geometry.transform import Transform
-from mdjrs.registration.descent import descend
-from mdjrs.registration.pair import Features, Pair, working_spacing_mm
-
-AFFINE_STRIDES, AFFINE_STEPS, AFFINE_RATE = (4, 2), 30, 0.15
-STRAIN_COST = 0.03  # Stretching is charged for, and rotation is free.
+from mdjrs.geometry.grid import homogeneous
+from mdjrs.registration import box
+from mdjrs.registration.descent import Term, descend
+from mdjrs.registration.distance import Distance
+from mdjrs.registration.match import Match
+from mdjrs.registration.pair import Pair
 
 
-def find_translation(moving: Source, fixed: Source) -> Transform:
-    """Try every shift at once, by FFT. The scans' origins play no part."""
-    axes, spacing_mm = fixed.grid.upright_axes(), working_spacing_mm(moving, fixed)
-    grids, layers = [], []
-    for source in (moving, fixed):
-        grid = Grid.covering(source.body_corners_mm, axes, spacing_mm, multiple=2)
-        features = Features.of(source.view(grid)).shrunk(2)
-        weight = (features.body * features.valid)[0]
-        mean = (features.values[0] * weight).flatten(1).sum(1) / weight.sum()
-        centred = features.values[0] - mean.view(-1, *[1] * grid.dims)
-        grids.append(grid.resized(weight.shape[1:]))
-        layers.append(torch.cat([weight, centred * weight]))
-    shape = [a + b for a, b in zip(grids[0].shape, grids[1].shape, strict=True)]
-    space = list(range(-len(shape), 0))
-    spectra = [torch.fft.rfftn(layer, shape, space) for layer in layers]
-    product = spectra[0] * spectra[1].conj()
-    overlap, agreement = torch.fft.irfftn(
-        torch.stack([product[0], product[1:].sum(0)]), shape, space
-    )
-    # Dividing by the root of the overlap weighs a match by its evidence.
-    score = agreement / overlap.clamp(min=0.3 * float(overlap.max())).sqrt()
-    peak = _peak(score.cpu().numpy())
-    shift = np.where(peak < grids[0].shape, peak, peak - shape)
-    offset_mm = apply_affine(grids[0].affine, shift) - grids[1].affine[:-1, -1]
-    return Transform(homogeneous(np.eye(len(shape)), offset_mm))
+@dataclass(frozen=True)
+class LinearFit:
+    """A turn and a shift are free. A stretch costs `strain` times its square, or is ruled out.
+
+    Each pair comes back with its evidence: how well it matches, over how much of the body.
+    """
+
+    pooling: int
+    steps: int
+    strain: float | None
+    rate: float = 0.15  # In pooled voxels.
+    points: int = 3000
+
+    def __call__(self, match: Match) -> list[Pair]:
+        distance = Distance(match, self.pooling, self.points, self.steps)
+        dims = len(match.shape)
+        # The unit is the body's radius, so a turn and a shift of one size move it equally far.
+        centre = distance.points[0].mean(1, keepdim=True)
+        half_mm = match.per_pair([grid.extent_mm[::-1] / 2 for grid in match.grids])[:, None]
+        radius_mm = (
+            ((distance.points[0] - centre) * half_mm).square().mean((1, 2), keepdim=True).sqrt()
+        )
+        to_radii = half_mm / radius_mm
+        voxel_mm = match.per_pair([grid.spacing_mm.mean() for grid in match.grids])
+        unit = self.pooling * voxel_mm.view(-1, 1, 1) / radius_mm
+        before = match.per_pair(
+            [_stretch(p, g.axes[:, ::-1]) for p, g in zip(match.pairs, match.grids, strict=True)]
+        )
+
+        def parts(motion: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            linear, shift = (motion * unit).split([dims, 1], 1)
+            turn = (linear - linear.mT) * 0.5
+            return turn, linear - turn if self.strain is not None else 0 * linear, shift
+
+        def moved(points: Tensor, turn: Tensor, stretch: Tensor, shift: Tensor) -> Tensor:
+            linear = torch.baddbmm(turn + stretch, turn, turn, alpha=0.5)
+            return points.addcdiv(
+                torch.baddbmm(shift, (points - centre) * to_radii, linear), to_radii
+            )
+
+        def terms(motion: Tensor) -> list[Term]:
+            (turn, stretch, shift), (points, wanted) = parts(motion), distance.draw()
+            stress = 2 * (self.strain or 0) * (stretch.detach() + before)
+            return [distance.pull(moved(points, turn, stretch, shift), wanted), (stretch, stress)]
+
+        start = centre.new_zeros(len(centre), dims + 1, dims)
+        found = parts(descend(terms, start, self.steps, self.rate))
+        agreement, overlap = match.agreement(lambda points: moved(points, *found))
+        volumes_mm = match.per_pair([grid.extent_mm.prod() for grid in match.grids])
+        scores = (agreement.clamp(max=0.99).atanh() * (overlap * volumes_mm).sqrt()).tolist()
+        on_host = (tensor.cpu().double().numpy() for tensor in (*found, centre, to_radii))
+        fitted = []
+        for pair, grid, score, turn, stretch, shift, middle, scale in zip(
+            match.pairs, match.grids, scores, *on_host, strict=True
+        ):
+            radii = homogeneous(np.diag(scale[0]), -(middle * scale)[0]) @ np.linalg.inv(
+                box.to_mm(grid)
+            )
+            step = np.linalg.inv(radii) @ homogeneous((expm(turn) + stretch).T, shift[0]) @ radii
+            fitted.append(replace(pair.placed(pair.transform.matrix @ step), score=score))
+        return fitted
 
 
-def _peak(score: np.ndarray) -> np.ndarray:
-    """The maximum of a periodic array, between voxels, by a parabola along each axis."""
-    best = np.array(np.unravel_index(score.argmax(), score.shape))
-    steps = np.eye(score.ndim, dtype=int)
-    before, after = (score[*((best + sign * steps) % score.shape).T] for sign in (-1, 1))
-    return best + 0.5 * (after - before) / np.maximum(2 * score.max() - before - after, 1e-12)
-
-
-def fit_affine(pair: Pair, start: Transform, moved: Features) -> Transform:
-    """Descend on the feature distance, coarse to fine."""
-    transform = start
-    for level, factor in enumerate(AFFINE_STRIDES):
-        moved = pair.moved(transform) if level else moved
-        source, target = moved.shrunk(factor), pair.target.shrunk(factor)
-        grid = pair.grid.resized(target.body.shape[2:])
-        step = _fit_in_voxels(source, target)
-        transform = Transform(transform.matrix @ grid.affine @ step @ grid.inverse)
-    return transform
-
-
-def _fit_in_voxels(moved: Features, target: Features) -> np.ndarray:
-    weight = (target.body * target.valid)[0, 0]
-    points = (weight > 0.5).nonzero().T[None].float()
-    points = points[..., :: max(1, points.shape[2] // 6000) | 1]
-    wanted = fields.sample(target.values, points)
-    centre = points.mean(2, keepdim=True)
-    radius = (points - centre).square().mean().sqrt()
-    lever = torch.cat([(points - centre) / radius, torch.ones_like(points[:, :1])], 1)
-    layers = torch.cat([moved.valid, moved.values], 1)
-
-    def cost(motion: Tensor) -> Tensor:
-        found = fields.sample(layers, points + motion @ lever)
-        seen = found[:, :1].detach()
-        strain = motion[:, :-1] + motion[:, :-1].T
-        distance = (seen * (found[:, 1:] - wanted).square()).mean()
-        return distance + STRAIN_COST * (strain / radius).square().sum()
-
-    dims = points.shape[1]
-    motion = (
-        descend(cost, points.new_zeros(dims, dims + 1), AFFINE_STEPS, AFFINE_RATE)
-        .cpu()
-        .double()
-        .numpy()
-    )
-    linear = motion[:, :-1] / float(radius)
-    offset = motion[:, -1] - linear @ centre.flatten().cpu().numpy()
-    return homogeneous(np.eye(dims) + linear, offset)
+def _stretch(pair: Pair, axes: np.ndarray) -> np.ndarray:
+    """What the pair's matrix stretches by already, along `axes`."""
+    linear = pair.transform.matrix[:-1, :-1] @ axes
+    squares, directions = np.linalg.eigh(linear.T @ linear)
+    return directions * np.log(squares) / 2 @ directions.T

@@ -1,81 +1,90 @@
-"""Two scans on one working grid, described by features that can be compared."""
+"""A pair on its way through the recipe, and the grids that it is matched on."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from mdjrs.data.source import Source, View
-from mdjrs.geometry.descriptors import local_contrast, mind
-from mdjrs.geometry.filters import blur, shrink
-from mdjrs.geometry.grid import Grid
-from mdjrs.geometry.transform import Transform
+from mdjrs.data.domains import Domain
+from mdjrs.data.source import Source
+from mdjrs.geometry.grid import Grid, apply_affine, homogeneous
+from mdjrs.geometry.transform import Flow, Transform
 
-# The body's box is cut into this many voxels, whatever it is: about 4 mm for an abdomen.
-WORKING_VOXELS = {2: 100**2, 3: 400_000}
-MIND_SIGMA, SHARPENING = 0.8, 0.5
-LIKENESS_WEIGHT, LIKENESS_SIGMA = 0.35, 4.0
+# The body's box is cut into about this many voxels, whatever it is: 4 mm for an abdomen.
+WORKING_VOXELS = {2: 128**2, 3: 400_000}
+# A grid's sides are rungs of one ladder, so that like pairs get one shape and can share a batch.
+SIDES = np.array([8, 12, 20, 28, 44, 64, 96, 144, 216, 320, 480, 720, 1080, 1600, 2400])
+MARGIN = 0.06  # Room to move in on each side, as a share of the box's mean side.
+REACH = 1.4  # The box is at most this many times as long as the moving body.
+USUAL_HELD_OUT = 0.65  # Where the stiffness is 1.
+HELD_OUT_RANGE = (0.05, 0.9)
+POWER = 1.0
 
 
 @dataclass(frozen=True, eq=False)
-class Features:
-    """MIND of the scan itself and, given a model, its contrast in each of the two domains."""
-
-    values: Tensor
-    body: Tensor
-    valid: Tensor
-
-    @classmethod
-    def of(cls, view: View) -> Features:
-        image = view.image.clamp(min=0)
-        # Resampling softens edges, and an unsharp mask gives them back.
-        values = mind(image + SHARPENING * (image - blur(image, 1.0)), sigma=MIND_SIGMA)
-        if view.likeness is not None:
-            contrast = local_contrast(view.likeness, LIKENESS_SIGMA)
-            values = torch.cat([values, LIKENESS_WEIGHT * contrast], 1)
-        return cls(values, view.body, view.valid)
-
-    def shrunk(self, factor: int) -> Features:
-        return Features(*(shrink(t, factor) for t in (self.values, self.body, self.valid)))
-
-
-def working_spacing_mm(*sources: Source) -> float:
-    """Set by the smaller body, since only what both scans show can be matched."""
-    dims = sources[0].grid.dims
-    boxes = [Grid.covering(s.body_corners_mm, s.grid.axes, s.grid.spacing_mm) for s in sources]
-    volume = min(box.extent_mm.prod() for box in boxes)
-    finest = max(source.grid.spacing_mm.min() for source in sources)
-    return float(max((volume / WORKING_VOXELS[dims]) ** (1 / dims), finest))
-
-
 class Pair:
-    """The fixed scan's body, as far as the moving scan reaches, with a margin to move in."""
+    moving: Source
+    fixed: Source
+    transform: Transform
+    moving_domain: Domain = Domain.X
+    initial: np.ndarray | None = None  # The user's matrix, which is then the only start.
+    finest_mm: float = 0.0  # No grid is finer than this.
+    stiffness: float = 1.0  # The user's factor.
+    # What a deformation gains where it was not fitted, as a share of what it gains where it was.
+    held_out: float = USUAL_HELD_OUT
+    hurdle: float = 1.0  # A start's score is divided by this when rivals are ranked.
+    score: float = math.nan  # Of the last step's result, in that step's own terms.
+    lead: float = math.inf  # The chosen start's score over that of the best that ended elsewhere.
+    is_settled: bool = False  # The evidence is too weak to move it.
+    guided_by: tuple[int, ...] = ()  # The ids of the labels that the sources carry.
+    warnings: tuple[str, ...] = ()
+    # The latest description, which lasts until the matrix, a scan or the grid changes.
+    memo: dict = field(default_factory=dict)
 
-    def __init__(self, moving: Source, fixed: Source, start: Transform) -> None:
-        self.moving, self.fixed = moving, fixed
-        axes, spacing_mm = fixed.grid.upright_axes(), working_spacing_mm(moving, fixed)
-        own = fixed.body_corners_mm @ axes
-        other = (moving.grid.corners_mm - start.matrix[:-1, -1]) @ axes
-        low = np.maximum(own.min(0), other.min(0) - 12 * spacing_mm) - 4 * spacing_mm
-        high = np.minimum(own.max(0), other.max(0) + 12 * spacing_mm) + 4 * spacing_mm
-        self.grid = Grid.covering(np.stack([low, high]) @ axes.T, axes, spacing_mm, multiple=6)
-        self.target = Features.of(fixed.view(self.grid))
+    @property
+    def dims(self) -> int:
+        return self.fixed.grid.dims
 
-    def moved(self, transform: Transform) -> Features:
-        return Features.of(self.moving.view(self.grid, transform))
+    @property
+    def start(self) -> np.ndarray:
+        return np.eye(self.dims + 1) if self.initial is None else self.initial
 
-    def overlap(self, moved: Features) -> float:
-        """How many of the fixed body's voxels the moving scan covers."""
-        return float((self.target.body * self.target.valid * moved.valid).sum())
+    @property
+    def chosen_stiffness(self) -> float:
+        """The odds that a gain is noise, against the usual odds, times the user's factor."""
+        held_out = float(np.clip(self.held_out, *HELD_OUT_RANGE))
+        return self.stiffness * ((1 / held_out - 1) / (1 / USUAL_HELD_OUT - 1)) ** POWER
 
-    def score(self, moved: Features, channels: slice = slice(None)) -> float:
-        """The correlation of the two scans' features where they overlap. Higher is better."""
-        weight = self.target.body * self.target.valid * moved.valid
-        weight = weight.flatten() / weight.sum().clamp(min=1e-6)
-        a, b = (f.values[0, channels].flatten(1) for f in (moved, self.target))
-        a, b = a - (a @ weight)[:, None], b - (b @ weight)[:, None]
-        spread = ((a.square() @ weight).sum() * (b.square() @ weight).sum()).sqrt()
-        return float(((a * b) @ weight).sum() / spread.clamp(min=1e-12))
+    def placed(self, matrix: np.ndarray) -> Pair:
+        return replace(self, transform=Transform(matrix), memo={})
+
+    def deformed(self, flow: Flow, score: float = math.nan) -> Pair:
+        return replace(self, transform=replace(self.transform, flow=flow), score=score)
+
+    def box(self) -> Grid:
+        """The fixed scan's body as far as the moving one's reaches, and a margin, as one voxel."""
+        axes, matrix = self.fixed.grid.upright_axes(), self.transform.matrix
+        own = self.fixed.body_corners_mm @ axes
+        other = apply_affine(np.linalg.inv(matrix), self.moving.body_corners_mm) @ axes
+        own_mm = np.ptp(own, axis=0) + self.fixed.grid.spacing_along(axes)
+        other_mm = np.ptp(other, axis=0) + self.moving.grid.spacing_along(matrix[:-1, :-1] @ axes)
+        extent_mm = np.minimum(own_mm, REACH * other_mm)
+        slack_mm = (own_mm - extent_mm) / 2
+        centre = own.mean(0) + (other.mean(0) - own.mean(0)).clip(-slack_mm, slack_mm)
+        extent_mm += 2 * MARGIN * extent_mm.prod() ** (1 / self.dims)
+        return Grid((1,) * self.dims, homogeneous(axes * extent_mm, axes @ centre))
+
+    @property
+    def least_spacing_mm(self) -> float:
+        """Nothing is gained on a grid that is finer than the coarser of the two scans."""
+        return max(self.finest_mm, *(s.grid.spacing_mm.min() for s in (self.moving, self.fixed)))
+
+    def grid(self, size: float) -> Grid:
+        """The box in about `size` times the working number of voxels, nearly cubes."""
+        box = self.box()
+        spacing_mm = (box.extent_mm.prod() / (size * WORKING_VOXELS[self.dims])) ** (1 / self.dims)
+        sides = box.extent_mm / max(spacing_mm, self.least_spacing_mm)
+        rungs = np.abs(np.log(SIDES[:, None] / sides)).argmin(0)
+        return box.resized(tuple(SIDES[rungs].tolist()))

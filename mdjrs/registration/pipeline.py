@@ -1,9 +1,9 @@
-"""The stages of a registration, each kept only if a label-free score agrees."""
+"""Pairs go through the recipe together, and each stage's transform is kept and scored."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -13,69 +13,41 @@ from mdjrs.data.source import Source, sources
 from mdjrs.geometry.transform import Transform
 from mdjrs.io.images import read_scan
 from mdjrs.registration.learnt import Learnt
-from mdjrs.registration.linear import find_translation, fit_affine
-from mdjrs.registration.pair import Features, Pair
-from mdjrs.registration.refine import COARSE, FINE, Level, refine
+from mdjrs.registration.pair import Pair
+from mdjrs.registration.recipe import recipe
 from mdjrs.registration.request import Options
-from mdjrs.registration.search import search
+from mdjrs.registration.scores import Scores, score_stages
+from mdjrs.registration.translation import ShiftSearch
 from mdjrs.registration.unfold import unfold
-from mdjrs.stages import STAGES
+from mdjrs.registration.unseen import without_blanks
 
-# A model suits a pair if its synthetic images match the real ones by this share of MIND's score.
-LEAST_LIKENESS = 0.2
-LIKENESS = slice(-2, None)
-UNSUITED = "the model does not suit this pair, so its synthetic images were not used"
+PAIR_BYTES = 1 << 30  # A generous guess at what one pair takes of a GPU's memory.
+LARGEST_BATCH = 32
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Alignment:
     """The whole transform and its score after each stage that ran."""
 
-    transforms: dict[str, Transform] = field(default_factory=dict)
-    scores: dict[str, float] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
+    pair: Pair
+    transforms: dict[str, Transform]
+    measures: Scores
 
     @property
     def transform(self) -> Transform:
         return next(reversed(self.transforms.values()))
 
     @property
+    def scores(self) -> dict[str, float]:
+        return self.measures.by_stage
+
+    @property
     def score(self) -> float:
         return next(reversed(self.scores.values()))
 
-
-@dataclass(frozen=True, eq=False)
-class _Candidate:
-    """A transform, the moving scan's features under it, and how well those match."""
-
-    pair: Pair
-    transform: Transform
-    moved: Features
-    score: float
-
-    @classmethod
-    def of(cls, pair: Pair, transform: Transform) -> _Candidate:
-        moved = pair.moved(transform)
-        return cls(pair, transform, moved, pair.score(moved))
-
-    def or_better(self, transform: Transform) -> _Candidate:
-        return _best([self, self.of(self.pair, transform)])
-
-    def searched(self) -> list[_Candidate]:
-        """The search is coarse, so it can lower the score and still find the better basin."""
-        transform = unfold(self.transform.refined_by(search(self.pair, self.moved)))
-        found = self.of(self.pair, transform)
-        return [found] if found.score > self.score else [self.unfolded(), found]
-
-    def refined(self, level: Level) -> _Candidate:
-        return self.or_better(self.transform.refined_by(refine(self.pair, self.moved, level)))
-
-    def unfolded(self) -> _Candidate:
-        return replace(self, transform=unfold(self.transform))
-
-
-def _best(candidates: Iterable[_Candidate]) -> _Candidate:
-    return max(candidates, key=lambda candidate: candidate.score)
+    @property
+    def warnings(self) -> list[str]:
+        return list(self.pair.warnings)
 
 
 def sources_of(case: Case, device: torch.device | None = None) -> tuple[Source, Source]:
@@ -89,10 +61,19 @@ def starting_point(moving: Source, fixed: Source, model: Learnt | None = None) -
     """The best translation; or none, for a network that was trained on pairs as they lie."""
     if model and not model.needs_translation:
         return Transform.identity(fixed.grid.dims)
-    return find_translation(moving, fixed)
+    best, _ = ShiftSearch.of(*without_blanks(moving, fixed)).shifts()
+    return Transform(best)
 
 
-@torch.no_grad()
+def batch_size(device: torch.device | None) -> int:
+    """A CPU is fastest on one pair at a time, and a GPU on as many as its free memory holds."""
+    if device is None or device.type != "cuda":
+        return 1
+    free_bytes, _ = torch.cuda.mem_get_info(device)
+    free_bytes += torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return min(max(1, free_bytes // PAIR_BYTES), LARGEST_BATCH)
+
+
 def align(
     moving: Source,
     fixed: Source,
@@ -100,55 +81,26 @@ def align(
     moving_domain: Domain = Domain.X,
     stop_after: str = "refinement",
 ) -> Alignment:
-    Options(stop_after).check(model is not None)
-    wanted, result = STAGES[: STAGES.index(stop_after) + 1], Alignment()
-    shift = starting_point(moving, fixed, model if stop_after == "network" else None)
-    pair, dims = Pair(moving, fixed, shift), fixed.grid.dims
-    best, unmoved = _Candidate.of(pair, shift), _Candidate.of(pair, Transform.identity(dims))
-
-    def record(stage: str, candidate: _Candidate) -> None:
-        result.transforms[stage] = candidate.transform
-        # MIND's channels alone, so that scores compare with and without a model.
-        result.scores[stage] = pair.score(candidate.moved, slice(pair.target.values.shape[1]))
-
-    result.scores["before"] = unmoved.score
-    record("translation", best)
-    if model and stop_after == "network":  # The paper's method, and nothing else.
-        flow = model.flow(moving, fixed, shift, moving_domain)
-        record("network", _Candidate.of(pair, shift.refined_by(flow)))
-        return result
-    if "linear" in wanted:
-        best = best.or_better(fit_affine(pair, shift, best.moved))
-        if pair.overlap(unmoved.moved) > 0.8 * pair.overlap(best.moved):
-            best = _best([unmoved, best])
-        record("linear", best)
-    rivals = [best]
-    if model and "network" in wanted:
-        if model.synthesises:
-            if guided := _guided(best, shift, model, moving_domain):
-                best = guided
-            else:
-                result.warnings.append(UNSUITED)
-        flow = model.flow(moving, fixed, best.transform, moving_domain)
-        predicted = best.or_better(best.transform.refined_by(flow))
-        # A field can raise the score and still lead into a worse basin, so both starts go on.
-        rivals = [best] if predicted is best else [best, predicted]
-        record("network", predicted)
-    if "search" in wanted:
-        rivals = [found for rival in rivals for found in rival.searched()]
-        record("search", _best(rivals))
-    if "refinement" in wanted:
-        best = _best(rival.refined(COARSE) for rival in rivals)
-        record("refinement", best.refined(FINE).unfolded())
-    return result
+    pair = Pair(moving, fixed, Transform.identity(fixed.grid.dims), moving_domain)
+    return align_pairs([pair], model, Options(stop_after))[0]
 
 
-def _guided(
-    plain: _Candidate, shift: Transform, model: Learnt, moving_domain: Domain
-) -> _Candidate | None:
-    """The same transform judged with the model's synthetic images too, if those suit the pair."""
-    moving = model.with_likeness(plain.pair.moving, moving_domain)
-    fixed = model.with_likeness(plain.pair.fixed, moving_domain.other)
-    guided = _Candidate.of(Pair(moving, fixed, shift), plain.transform)
-    suited = guided.pair.score(guided.moved, LIKENESS) > LEAST_LIKENESS * plain.score
-    return guided if suited else None
+@torch.no_grad()
+def align_pairs(pairs: Sequence[Pair], model: Learnt | None, options: Options) -> list[Alignment]:
+    """One batch. `batch_size` says how many pairs a device should be given."""
+    options.check(model is not None)
+    batch = []
+    for pair in pairs:
+        moving, fixed = without_blanks(pair.moving, pair.fixed)
+        batch.append([replace(pair, moving=moving, fixed=fixed, memo={})])
+    histories: list[dict[str, Transform]] = [{} for _ in pairs]
+    for step in recipe(model, options):
+        batch = step.run(batch)
+        for history, (best, *_) in zip(histories, batch, strict=True):
+            history[step.stage] = best.transform
+    for history in histories:
+        for stage in {"search", "refinement"} & history.keys():
+            history[stage] = unfold(history[stage])
+    done = [replace(best, memo={}) for best, *_ in batch]
+    starts = [{"before": pair.transform} | h for pair, h in zip(pairs, histories, strict=True)]
+    return list(map(Alignment, done, histories, score_stages(done, starts)))

@@ -1,56 +1,52 @@
-"""Diffeomorphic refinement: gradient descent on a smooth stationary velocity."""
+"""Gradient descent on the whole deformation, so that no pass can add distortion unseen."""
 
+import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from mdjrs.geometry import fields
 from mdjrs.geometry.filters import blur
-from mdjrs.geometry.transform import Flow
-from mdjrs.registration.descent import descend
-from mdjrs.registration.pair import Features, Pair
+from mdjrs.registration import box
+from mdjrs.registration.descent import Term, descend
+from mdjrs.registration.distance import Distance
+from mdjrs.registration.match import Match
+from mdjrs.registration.pair import Pair
+from mdjrs.registration.regularity import Regularity
 
 
 @dataclass(frozen=True)
-class Level:
-    """Lengths are in voxels of the working grid."""
+class Refinement:
+    """One pass. Lengths are in voxels of the match's grid."""
 
-    feature_stride: int
+    pooling: int  # Features are averaged over this many voxels, which widens their reach.
     node_stride: int
     steps: int
     rate: float
-    stiffness: float
-    sigma_nodes: float
-    points: int  # Drawn afresh at each step.
+    points: int
+    strain: float
+    volume: float
+    sigma_nodes: float = 1.0
 
+    def __call__(self, match: Match) -> list[Pair]:
+        return match.deformed(self.fit(match))
 
-COARSE = Level(2, 5, steps=40, rate=0.3, stiffness=0.035, sigma_nodes=0.9, points=8000)
-FINE = Level(1, 3, steps=30, rate=0.25, stiffness=0.06, sigma_nodes=1.0, points=16000)
+    def fit(self, match: Match) -> Tensor:
+        nodes = match.nodes(self.node_stride)
+        start = match.field(nodes)
+        distance = Distance(match, self.pooling, self.points, self.steps, start)
+        # The distance is a mean over the body, so the cost is too, however much air the box holds.
+        stiffness = match.per_pair([pair.chosen_stiffness for pair in match.pairs])
+        weight = stiffness / (distance.share.clamp(min=0.01) * math.prod(n - 1 for n in nodes))
+        extent_mm = match.per_pair([grid.extent_mm for grid in match.grids])
+        regularity = Regularity(nodes, extent_mm, self.strain * weight, self.volume * weight)
+        voxel = box.voxel_size(match.shape, start)
 
+        def field_of(change: Tensor) -> Tensor:
+            return start.addcmul(blur(change, self.sigma_nodes), voxel)
 
-def refine(pair: Pair, moved: Features, level: Level) -> Flow:
-    source, target = moved.shrunk(level.feature_stride), pair.target.shrunk(level.feature_stride)
-    nodes = [-(-side // level.node_stride) for side in pair.grid.shape]
-    body = ((blur(target.body, 0.5) > 0.1) * target.valid > 0.5)[0, 0]
-    points, wanted = body.nonzero().T[None].float(), target.values[:, :, body]
-    # With channels last, one point's features share a cache line.
-    layers = torch.cat([source.valid, source.values], 1).movedim(1, -1).contiguous().movedim(-1, 1)
-    ratio = fields.per_axis([a / b for a, b in zip(body.shape, nodes, strict=True)], points)
-    at_nodes = (points + 0.5) / ratio - 0.5
-    every = max(1, round(points.shape[2] / level.points))
-    firsts = torch.arange(points.shape[2] // every) * every
-    chance = torch.Generator().manual_seed(0)
+        def terms(change: Tensor) -> list[Term]:
+            field, (points, wanted) = field_of(change), distance.draw()
+            return [distance.pull(box.displaced(points, field), wanted), regularity.term(field)]
 
-    def cost(raw: Tensor) -> Tensor:
-        velocity = blur(raw, level.sigma_nodes)
-        some = (firsts + torch.randint(every, firsts.shape, generator=chance)).to(points.device)
-        moves = fields.sample(fields.integrate(velocity, 2), at_nodes[..., some]) * ratio
-        found = fields.sample(layers, points[..., some] + moves)
-        distance = (found[:, 1:] - wanted[..., some]).square().mean(1) * found[:, 0].detach()
-        roughness = sum(velocity.diff(dim=axis).square().mean() for axis in range(2, raw.ndim))
-        return distance.mean() + level.stiffness * roughness
-
-    raw = descend(cost, points.new_zeros(1, len(nodes), *nodes), level.steps, level.rate)
-    field = fields.integrate(blur(raw, level.sigma_nodes), 5)
-    return Flow(fields.resize_field(field, pair.grid.shape), pair.grid)
+        return field_of(descend(terms, torch.zeros_like(start), self.steps, self.rate))

@@ -10,14 +10,16 @@ import torch
 
 from mdjrs.data.source import sources
 from mdjrs.geometry.filters import blur
-from mdjrs.geometry.grid import Grid
+from mdjrs.geometry.grid import Grid, Scan
 from mdjrs.geometry.transform import Transform, jacobian_map
+from mdjrs.registration import guide, initial
 from mdjrs.registration.learnt import Learnt
-from mdjrs.registration.pipeline import align
+from mdjrs.registration.pair import Pair
+from mdjrs.registration.pipeline import Alignment, align_pairs, batch_size
 from mdjrs.registration.request import Options, Request
+from mdjrs.registration.verdict import Verdict
 
-# Refinement brings unrelated images nearly this far, in 2D and in 3D.
-POOR_SCORE = {2: 0.3, 3: 0.2}
+NOTHING_MOVED = "nothing moved: the scans were aligned already, or no better match was found"
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,54 +62,75 @@ def register_scans(
     """For each request its result, or the exception that it met."""
     options = options or Options()
     options.check(model is not None)
-    results: list[Result | Exception] = []
-    for request in requests:
-        try:
-            results.append(_register(request, model, options, device))
-        except Exception as error:
-            results.append(error)
-    return results
+    size = batch_size(device)
+    batches = (requests[first : first + size] for first in range(0, len(requests), size))
+    return [result for batch in batches for result in _attempt(batch, model, options, device)]
 
 
-def _register(
+def _attempt(
+    requests: Sequence[Request], model: Learnt | None, options: Options, device: torch.device | None
+) -> list[Result | Exception]:
+    """A batch that fails, for want of memory or through one bad pair, is tried again in halves."""
+    try:
+        pairs = [_pair(request, model, options, device) for request in requests]
+        alignments = align_pairs(pairs, model, options)
+        return [_result(*both, options) for both in zip(requests, alignments, strict=True)]
+    except Exception as error:
+        if len(requests) == 1:
+            return [error]
+    halves = requests[: len(requests) // 2], requests[len(requests) // 2 :]
+    return [result for half in halves for result in _attempt(half, model, options, device)]
+
+
+def _pair(
     request: Request, model: Learnt | None, options: Options, device: torch.device | None
-) -> Result:
-    if options != Options(options.stop_after) or request.initial or request.fixed_labels:
-        raise NotImplementedError("only the stage to stop after can be chosen so far")
-    grid = request.fixed.grid
-    pair = sources(request.moving, request.fixed, request.moving_mask, request.fixed_mask, device)
+) -> Pair:
+    scans = request.moving, request.fixed, request.moving_mask, request.fixed_mask
+    moving, fixed = sources(*scans, device, options.detail_mm or np.inf)
     domain = request.moving_domain
-    domain = model.moving_domain(*pair, otherwise=domain) if model else domain
-    alignment = align(*pair, model, domain, options.stop_after)
+    domain = model.moving_domain(moving, fixed, otherwise=domain) if model else domain
+    ids: tuple[int, ...] = ()
+    if request.moving_labels and request.fixed_labels:
+        ids = guide.shared_ids(request.moving_labels, request.fixed_labels)
+        moving = guide.with_labels(moving, request.moving_labels, ids)
+        fixed = guide.with_labels(fixed, request.fixed_labels, ids)
+    pair = Pair(
+        moving,
+        fixed,
+        Transform.identity(fixed.grid.dims),
+        domain,
+        finest_mm=options.detail_mm or 0,
+        stiffness=options.stiffness,
+        guided_by=ids,
+    )
+    return initial.started(pair, request.initial, options) if request.initial else pair
+
+
+def _result(request: Request, alignment: Alignment, options: Options) -> Result:
+    grid, pair = request.fixed.grid, alignment.pair
+    transform, linear = alignment.transform, alignment.transform.matrix
+    if request.initial and request.initial.flow:
+        transform, linear = initial.included(request.initial, pair)
     may_fold = options.stop_after == "network"
-    transform, vectors_mm, determinant = on_grid(alignment.transform, grid, may_fold)
-    scores, warnings = alignment.scores, list(alignment.warnings)
+    transform, vectors_mm, determinant = on_grid(transform, grid, may_fold)
+    verdict = Verdict.of(alignment, Scan(determinant, grid))
+    warnings = [*verdict.reasons, *alignment.warnings]
     if max(vectors_mm.max(), -vectors_mm.min()) < 0.25 * grid.spacing_mm.min():
-        warnings.append(
-            "nothing moved: the scans were aligned already, or no better match was found"
-        )
-    least = POOR_SCORE[grid.dims] if "refinement" in scores else 0.03
-    if wrong := alignment.score < max(least, scores["before"] - 0.02):
-        warnings.append(
-            "the result looks wrong: the scans match poorly; do they show the same anatomy?"
-        )
-    if folds := int((determinant <= 0).sum()):
+        warnings.append(NOTHING_MOVED)
+    if folds := int(np.count_nonzero(determinant <= 0)):
         warnings.append(f"the field folds at {folds} voxels; the later stages would remove them")
-    body = pair[1].body[0, 0].cpu().numpy() > 0
-    inside = jacobian_map(transform.vectors_mm(pair[1].grid), pair[1].grid)[body]
-    low, high = np.percentile(inside, [1, 99]).tolist()
-    verdict = "doubtful" if wrong else "good"
     return Result(
         transform,
-        transform.matrix,
+        linear,
         vectors_mm,
         determinant,
-        scores,
+        alignment.scores,
         folds,
         warnings,
-        verdict,
-        1 - alignment.score,
-        (low, high),
+        "doubtful" if verdict.reasons else "good",
+        verdict.doubt,
+        verdict.jacobian_range,
+        pair.guided_by,
     )
 
 
@@ -117,7 +140,7 @@ def on_grid(
     """Slices far apart can see a fold in a field that has none, so it is checked as written."""
     while True:
         vectors_mm = transform.vectors_mm(grid)
-        determinant = jacobian_map(vectors_mm, grid)
+        determinant = jacobian_map(vectors_mm, grid, transform.device)
         if may_fold or transform.flow is None or not determinant.min() <= 0:
             return transform, vectors_mm, determinant
         smoother = replace(transform.flow, field=blur(transform.flow.field, 1.0))

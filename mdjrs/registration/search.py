@@ -1,47 +1,63 @@
 """Discrete search for large motion, after the coupled convex step of ConvexAdam."""
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from mdjrs.geometry import fields
-from mdjrs.geometry.filters import blur, resize, shifted
-from mdjrs.geometry.transform import Flow
-from mdjrs.registration.pair import Features, Pair
+from mdjrs.geometry.filters import blur, resize, shrink
+from mdjrs.registration import box
+from mdjrs.registration.match import Match
+from mdjrs.registration.pair import Pair
 
-STRIDE, RADIUS = 3, 4  # In working voxels, and in strides: about 50 mm each way in an abdomen.
-COST_SIGMA, FIELD_SIGMA = 1.5, 1.0
-UNSEEN_DEVIATIONS = 1.0
+STRIDE, RADIUS = 4, 3  # In working voxels, and in strides: about 50 mm each way in an abdomen.
+NODE_STRIDE = 6
+COST_SIGMA, FIELD_SIGMA = 1.1, 1.0  # In strides, and in nodes.
+PULLS = (0.02, 0.05, 0.1, 0.2, 0.35, 0.7, 1.8)  # Towards the neighbours' choices, round by round.
+LEAST_TRUST = 0.01  # In a node outside the body.
 
 
-def search(pair: Pair, moved: Features) -> Flow:
+def search(match: Match) -> list[Pair]:
     """Try every displacement nearby at every node, then pull the choices towards each other."""
-    source, target = moved.shrunk(STRIDE), pair.target.shrunk(STRIDE)
-    dims = pair.grid.dims
-    costs = _costs(source, target)
-    nodes = [-(-side // 2) for side in costs.shape[2:]]
-    costs = blur(costs, COST_SIGMA, nodes)[0].flatten(1).T.contiguous()
-    costs = costs / costs.std(1).mean().clamp(min=1e-12)
-    moves = fields.identity([2 * RADIUS + 1] * dims, costs.device)[0].flatten(1) - RADIUS
-    trust = resize(target.body * target.valid, nodes) + 0.01
-    field = costs.new_zeros(1, dims, *nodes)
-    for pull in (0.01, 0.03, 0.06, 0.1, 0.2, 0.4, 1.0):
-        gap = moves.square().sum(0) - 2 * field[0].flatten(1).T @ moves
-        choice = moves[:, (costs + pull * gap).argmin(1)].view_as(field)
-        field = blur(choice * trust, FIELD_SIGMA) / blur(trust, FIELD_SIGMA)
-    velocity = resize(field, target.body.shape[2:])
-    return Flow(fields.resize_field(fields.integrate(velocity, 5), pair.grid.shape), pair.grid)
+    nodes, dims = match.nodes(NODE_STRIDE), len(match.shape)
+    moving, fixed = (shrink(side, STRIDE) for side in match.weighted())
+    weight = shrink(match.fixed.body * match.fixed.valid, STRIDE)
+    costs = _costs(moving, shrink(match.moving.valid, STRIDE), fixed) * weight
+    costs = blur(costs, COST_SIGMA, nodes).flatten(2).mT.contiguous()
+    costs /= costs.std(2).mean(1).clamp(min=1e-12)[:, None, None]
+    moves = (fields.identity([2 * RADIUS + 1] * dims, match.device)[0].flatten(1) - RADIUS).flip(0)
+    trust = resize(weight, nodes) + LEAST_TRUST
+    trust_nearby, field = blur(trust, FIELD_SIGMA), trust.new_zeros(len(trust), dims, *nodes)
+    for pull in PULLS:
+        gap = moves.square().sum(0) - 2 * field.flatten(2).mT @ moves
+        choice = moves.T[costs.add(gap, alpha=pull).argmin(2)].mT.reshape(field.shape)
+        field = blur(choice * trust, FIELD_SIGMA) / trust_nearby
+    return match.deformed(field * box.voxel_size(weight.shape[2:], field))
 
 
-def _costs(source: Features, target: Features) -> Tensor:
-    """The feature distance at each node, a channel for each displacement."""
-    shape = target.body.shape[2:]
-    padding = [RADIUS] * 2 * len(shape)
-    values, valid = F.pad(source.values, padding, mode="replicate"), F.pad(source.valid, padding)
-    costs = torch.stack([(v - target.values).square_().sum(1) for v in shifted(values, shape)], 1)
-    seen = torch.cat(shifted(valid, shape), 1)
-    # A displacement that leaves the field of view costs as much as a fair match inside it.
+def _costs(moving: Tensor, valid: Tensor, fixed: Tensor) -> Tensor:
+    """The feature distance at each voxel, a channel for each displacement."""
+    batch, _, *shape = fixed.shape
+
+    def shifted(layers: Tensor, mode: str) -> Tensor:
+        layers = F.pad(layers, [RADIUS] * 2 * len(shape), mode)
+        for axis, side in enumerate(shape, 2):
+            layers = layers.unfold(axis, side, 1)
+        return layers
+
+    # |m - f|² without |f|², which is the same for every displacement.
+    costs = shifted(moving.square().sum(1, keepdim=True), "replicate")[:, 0].contiguous()
+    targets = fixed.view(batch, -1, *[1] * len(shape), *shape)
+    for found, wanted in zip(
+        shifted(moving, "replicate").unbind(1), targets.unbind(1), strict=True
+    ):
+        costs.addcmul_(found, wanted, value=-2)
+    costs, seen = (
+        costs.view(batch, -1, *shape),
+        shifted(valid, "constant").reshape(batch, -1, *shape),
+    )
+    # A displacement that leaves the field of view costs as much as a fair match inside it:
+    # one deviation better than the mean.
     share = seen / seen.sum(1, keepdim=True).clamp(min=1e-6)
     costs -= (costs * share).sum(1, keepdim=True)
-    costs += UNSEEN_DEVIATIONS * (costs.square() * share).sum(1, keepdim=True).sqrt()
-    return costs * seen * (target.body * target.valid)
+    costs += (costs.square() * share).sum(1, keepdim=True).sqrt()
+    return costs.mul_(seen)
