@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -55,7 +56,7 @@ def register_volumes(inputs: Inputs, out: Path, matchers: list[Matcher], overwri
     with own_outputs(outputs, provenance, inputs.paths, overwrite):
         failures = run_jobs(jobs, matchers)
         if len(failures) < len(jobs):
-            _report(out, [job.folder.path for job in jobs], failures)
+            _report(out, [job.folder.path for job in jobs], failures, series)
             (out / FILES.moved).unlink(missing_ok=True)
         if not failures:
             _join_moved(out / FILES.moved, [job.folder.path / FILES.moved for job in jobs], series)
@@ -85,7 +86,8 @@ def register_all(
         log.info("Registering %d pairs (--split %s).", len(jobs), split or manifest.default_split)
         failures = run_jobs(jobs, matchers)
         if len(failures) < len(jobs):
-            _report(out, sorted(file.parent for file in out.glob(f"*/{FILES.record}")), failures)
+            results = sorted(record.parent for record in out.glob(f"*/{FILES.record}"))
+            _report(out, results, failures, pairs)
     _raise_failures(len(jobs), failures, manifest.faults)
 
 
@@ -103,7 +105,9 @@ def _job(case: Case, out: Path, submitted: bool, overwrite: bool) -> Job:
     return Job(case.place, Inputs.of(case), folder)
 
 
-def _report(out: Path, folders: list[Path], failures: list[Failure]) -> None:
+def _report(out: Path, folders: list[Path], failures: list[Failure], source: Path) -> None:
+    """Reports get shared, so files are named as from the folder of the manifest or series."""
+    root = f"{source.resolve().parent}{os.sep}"
     failed = {failure.job.folder.path for failure in failures}
     entries = [
         Entry.read(folder / FILES.record)
@@ -112,7 +116,7 @@ def _report(out: Path, folders: list[Path], failures: list[Failure]) -> None:
     ]
     doubtful = sum(entry.verdict != "good" for entry in entries)
     print(f"{doubtful} of {len(entries)} results are doubtful. Report: {out / COHORT_FILES[0]}")
-    entries += [Entry.failed(failure.job.folder.subject, failure.cause) for failure in failures]
+    entries += [Entry.failed(f.job.folder.subject, f.cause.replace(root, "")) for f in failures]
     write_cohort_report(out, entries, FILES.overlay)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from mdjrs.data import learn2reg
 from mdjrs.data.check import read_placed
 from mdjrs.errors import expendable
 from mdjrs.geometry.grid import Scan
+from mdjrs.geometry.points import THREADS, pull, through
 from mdjrs.geometry.transform import Transform, resample
 from mdjrs.io import nifti
 from mdjrs.io.files import staged
@@ -26,7 +28,7 @@ from mdjrs.registration.result import Result
 from mdjrs.reports.pictures.paint import write_picture
 from mdjrs.reports.pictures.panels import overlay_panel
 
-HELD_INVERSE_VOXELS = 1 << 22  # The whole inverse of a large scan would add a gigabyte.
+HELD_INVERSE_VOXELS = 1 << 21  # The whole inverse of a large scan would add a gigabyte.
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,16 +118,11 @@ class Registration:
     def write(self, folder: ResultFolder) -> None:
         provenance = folder.claim(self.pair, self.settings)
         with staged(folder.path) as scratch:
-            write_scan(scratch / FILES.field, self._field())
-            self._write_inverse_field(scratch / FILES.inverse_field)
-            write_transform(scratch / FILES.linear, self.linear)
-            write_scan(scratch / FILES.moved, self._move(self.moving))
-            if labels := self.pair.moving.labels:
-                write_scan(scratch / FILES.moved_labels, self._move(labels, labels=True))
-            write_scan(scratch / FILES.jacobian, Scan(self.result.determinant, self.fixed.grid))
-            with expendable(FILES.overlay):
-                overlay = overlay_panel(self.moving, self.fixed, self.vectors_mm)
-                write_picture(scratch / FILES.overlay, overlay)
+            # Compressing takes one core a file, so the files are made side by side.
+            with ThreadPoolExecutor(THREADS) as pool:
+                parts = self._write_inverse_field, self._write_moved, self._write_field
+                for part in [pool.submit(write, scratch) for write in parts]:
+                    part.result()
             written = sorted(scratch.iterdir())
             if folder.submission:
                 field = Scan(self.vectors_mm, self.fixed.grid)
@@ -144,8 +141,19 @@ class Registration:
         vectors_mm = self.transform.inverse().vectors_mm(self.moving.grid)
         return stored_field(vectors_mm, self.moving.grid, self.fixed.grid)
 
-    def _write_inverse_field(self, path: Path) -> None:
-        grid = self.moving.grid
+    def _move(self, scan: Scan, labels: bool = False) -> Scan:
+        if self.transform.device.type != "cpu":
+            return resample(scan, self.fixed.grid, self.transform, labels)
+        # Reading the field is cheaper than computing it again, and needs no copy of the scan.
+        return pull(scan, self.fixed.grid, through(self.vectors_mm), labels)
+
+    def _write_field(self, folder: Path) -> None:
+        write_scan(folder / FILES.field, self._field())
+        write_transform(folder / FILES.linear, self.linear)
+        write_scan(folder / FILES.jacobian, Scan(self.result.determinant, self.fixed.grid))
+
+    def _write_inverse_field(self, folder: Path) -> None:
+        path, grid = folder / FILES.inverse_field, self.moving.grid
         if grid.dims == 2:
             write_scan(path, self._inverse_field())
             return
@@ -153,8 +161,13 @@ class Registration:
         slabs = (inverse.vectors_mm(slab) for _, slab in grid.slabs(HELD_INVERSE_VOXELS))
         nifti.write_field(path, slabs, grid)
 
-    def _move(self, scan: Scan, labels: bool = False) -> Scan:
-        return resample(scan, self.fixed.grid, self.transform, labels)
+    def _write_moved(self, folder: Path) -> None:
+        write_scan(folder / FILES.moved, self._move(self.moving))
+        if labels := self.pair.moving.labels:
+            write_scan(folder / FILES.moved_labels, self._move(labels, labels=True))
+        with expendable(FILES.overlay):
+            overlay = overlay_panel(self.moving, self.fixed, self.vectors_mm)
+            write_picture(folder / FILES.overlay, overlay)
 
 
 def _itk_field(field: Scan) -> sitk.Image:

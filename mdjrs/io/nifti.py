@@ -164,7 +164,7 @@ def write_field(path: Path, slabs: Iterable[np.ndarray], grid: Grid) -> None:
 
     def by_component() -> Iterator[np.ndarray]:
         # The file has every x before the first y, so the others wait, on disk if they are large.
-        spool = partial(SpooledTemporaryFile, 16 * CHUNK_BYTES, dir=str(path.parent))
+        spool = partial(SpooledTemporaryFile, 4 * CHUNK_BYTES, dir=str(path.parent))
         with spool() as ys, spool() as zs:
             for slab in slabs:
                 xs, *others = np.ascontiguousarray(np.moveaxis(slab, -1, 0), np.float32)

@@ -69,6 +69,7 @@ def test_the_report_puts_the_worst_case_first(slices, tmp_path, capsys):
     assert page.index("absent") < page.index("noise") < page.index("=&lt;i&gt;sound")
     assert page.count("<img") == 2
     assert "<i>" not in page
+    assert str(tmp_path) not in page
     assert "sound%20%231/overlay.png" in page
 
 
