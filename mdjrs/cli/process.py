@@ -19,7 +19,7 @@ EXIT_CODES = {
     StoppedError: 143,
     KeyboardInterrupt: 130,
 }
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
 
 
 def run_command(work: Callable[[], object]) -> None:
@@ -48,3 +48,4 @@ def _keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_THRESHOLD, 128 << 20)
         libc.mallopt(M_TRIM_THRESHOLD, 512 << 20)
+        libc.mallopt(M_ARENA_MAX, 1)  # Or else each thread keeps a hoard of its own.

@@ -21,6 +21,10 @@ from mdjrs.io.images import read_field, write_scan
 from mdjrs.io.itk import to_itk
 
 
+def evaluate(pairs, fields, out):
+    return cli("evaluate", "--pairs", pairs, "--fields", fields, "--out", out)
+
+
 def displaced(scan, degrees, scale):
     """As another scanner would place it: turned, scaled and far away."""
     dims = scan.grid.dims
@@ -79,18 +83,8 @@ def test_simpleitk_and_warp_reproduce_the_outputs(registered, volumes, tmp_path)
 def test_points_move_as_in_itk_and_come_back(registered, tmp_path):
     (tmp_path / "a.csv").write_text("name;X;Y;Z\n=tip;150;210;190\n")
     for field, source, out in (("field", "a", "b"), ("inverse_field", "b", "c")):
-        assert (
-            cli(
-                "warp",
-                "--field",
-                registered / f"{field}.nii.gz",
-                "--points",
-                tmp_path / f"{source}.csv",
-                "--out",
-                tmp_path / f"{out}.csv",
-            )
-            == 0
-        )
+        files = ["--points", tmp_path / f"{source}.csv", "--out", tmp_path / f"{out}.csv"]
+        assert cli("warp", "--field", registered / f"{field}.nii.gz", *files) == 0
     there, back = (
         next(csv.DictReader((tmp_path / f"{n}.csv").read_text().splitlines())) for n in "bc"
     )
@@ -131,38 +125,15 @@ def test_a_lost_organ_fails_and_landmarks_are_scored(slices, tmp_path):
         tmp_path / "a/field.nii.gz",
         Scan(Transform(homogeneous(np.eye(2), [1000, 0])).vectors_mm(grid), grid),
     )
-    assert (
-        cli(
-            "evaluate",
-            "--pairs",
-            tmp_path / "pairs.csv",
-            "--fields",
-            tmp_path,
-            "--out",
-            tmp_path / "e",
-        )
-        == 0
-    )
+    assert evaluate(tmp_path / "pairs.csv", tmp_path, tmp_path / "e") == 0
     summary = json.loads((tmp_path / "e/summary.json").read_text())
     assert (summary["dice"], summary["asd_mm"], summary["lost_organs"]) == (0, None, 4)
     assert summary["landmark_mm"] == pytest.approx(3, abs=0.01)
 
 
 def test_stopping_after_the_translation_gives_one_vector(slices, tmp_path):
-    assert (
-        cli(
-            "register",
-            "--pairs",
-            slices,
-            "--split",
-            "val",
-            "--stop-after",
-            "translation",
-            "--out",
-            tmp_path,
-        )
-        == 0
-    )
+    flags = ["--pairs", slices, "--split", "val", "--stop-after", "translation"]
+    assert cli("register", *flags, "--out", tmp_path) == 0
     assert np.ptp(read_field(tmp_path / "val000/field.nii.gz").array, axis=(0, 1)).max() < 1e-3
 
 
@@ -194,18 +165,7 @@ def test_one_bad_pair_loses_no_other_and_names_stay_text(slices, tmp_path, capsy
     assert len(list(tmp_path.glob("o/*/field.nii.gz"))) == 2
     assert not (tmp_path / "out").exists()
     (tmp_path / "pairs.csv").write_text("\n".join(["subject,moving,fixed", *rows]))
-    assert (
-        cli(
-            "evaluate",
-            "--pairs",
-            tmp_path / "pairs.csv",
-            "--fields",
-            tmp_path / "o",
-            "--out",
-            tmp_path / "e",
-        )
-        == 0
-    )
+    assert evaluate(tmp_path / "pairs.csv", tmp_path / "o", tmp_path / "e") == 0
     assert "=&lt;b&gt;x" in (tmp_path / "e/report.html").read_text()
     assert "\n'=<b>x" in (tmp_path / "e/cases.csv").read_text()
 
@@ -223,18 +183,8 @@ def test_pairs_registered_side_by_side_equal_those_registered_in_turn(slices, tm
 def test_no_command_overwrites_its_input(registered, volumes, capsys):
     moved, field = registered / "moved.nii.gz", registered / "field.nii.gz"
     before = moved.read_bytes()
-    assert (
-        cli(
-            "register",
-            "--moving",
-            moved,
-            "--fixed",
-            volumes.parent / "test000_fixed.nii.gz",
-            "--out",
-            registered,
-        )
-        == 2
-    )
+    fixed = volumes.parent / "test000_fixed.nii.gz"
+    assert cli("register", "--moving", moved, "--fixed", fixed, "--out", registered) == 2
     assert cli("warp", "--field", field, "--image", moved, "--out", moved) == 2
     assert capsys.readouterr().err.count("is an input") == 2
     assert moved.read_bytes() == before
@@ -242,25 +192,15 @@ def test_no_command_overwrites_its_input(registered, volumes, capsys):
 
 def test_a_full_disk_keeps_the_earlier_result(registered, volumes, tmp_path):
     shutil.copytree(registered, tmp_path / "test000")
-    command = [
-        sys.executable,
-        "-m",
-        "mdjrs",
-        "register",
-        "--pairs",
-        volumes,
-        "--stop-after",
-        "translation",
-        "--out",
-        tmp_path,
-    ]
+    flags = ["--pairs", volumes, "--stop-after", "translation", "--out", tmp_path]
     done = subprocess.run(
-        command,
+        [sys.executable, "-m", "mdjrs", "register", *flags],
         capture_output=True,
         text=True,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000)),
     )
     assert done.returncode == 2
+    assert "cannot write" in done.stderr or "too large" in done.stderr
     assert "Traceback" not in done.stderr
     kept, original = (
         {f.name: f.read_bytes() for f in folder.iterdir()}

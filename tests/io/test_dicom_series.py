@@ -3,6 +3,7 @@
 import numpy as np
 import pydicom
 import pytest
+from helpers import cli
 from pydicom import uid
 
 from mdjrs.errors import InputError
@@ -147,3 +148,15 @@ def test_dicom_that_is_no_image_is_named(tmp_path):
     index = {"SOPClassUID": uid.MediaStorageDirectoryStorage, "DirectoryRecordSequence": []}
     with pytest.raises(InputError, match=r"DICOMDIR.*name its folder"):
         read_scan(save(tmp_path / "DICOMDIR", **index))
+
+
+def test_a_manifest_may_choose_a_phase(tmp_path):
+    (tmp_path / "ct").mkdir()
+    for number in (1, 2):
+        for height in range(0, 32, 4):
+            add_slices(tmp_path / "ct", [height], number * height, AcquisitionNumber=number)
+    (tmp_path / "pairs.csv").write_text("subject,moving,fixed\na,ct#1,ct#2\n")
+    pairs, quick = ["--pairs", tmp_path / "pairs.csv"], ["--stop-after", "translation"]
+    assert cli("check", *pairs, "--out", tmp_path / "sheet.png") == 0
+    assert cli("register", *pairs, *quick, "--out", tmp_path / "o") == 0
+    assert read_scan(tmp_path / "o/a/moved.nii.gz").array.max() <= 28
