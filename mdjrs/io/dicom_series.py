@@ -37,6 +37,14 @@ def find_volumes(folder: Path) -> list[Slices]:
     ]
 
 
+def count_time_points(folder: Path) -> int:
+    """How many volumes a dynamic or cine series has. A folder that holds anything else gives 1."""
+    firsts = [volume[0] for volume in find_volumes(folder)]
+    times = {(h.get("TemporalPositionIdentifier"), h.get("TriggerTime")) for h in firsts}
+    one_series = len(set(map(_series_key, firsts))) == 1
+    return len(firsts) if one_series and len(times) == len(firsts) else 1
+
+
 def describe(volume: Slices, volumes: list[Slices]) -> str:
     """A line for a listing, with whatever sets this volume apart from the others of its series."""
     first = volume[0]

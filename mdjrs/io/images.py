@@ -17,6 +17,7 @@ from nibabel.spatialimages import SpatialImage
 from mdjrs.errors import InputError
 from mdjrs.geometry.grid import Grid, Scan
 from mdjrs.io import dicom, memory, nifti, pictures
+from mdjrs.io.dicom_series import count_time_points
 from mdjrs.io.files import atomic
 from mdjrs.io.itk import from_itk, read_header, to_itk
 from mdjrs.io.kinds import explained, last_line, named
@@ -33,6 +34,7 @@ log = logging.getLogger(__name__)
 
 ImageLike: TypeAlias = Union[str, Path, sitk.Image, SpatialImage, "MetaTensor", Scan]
 ITK_VOLUMES = (".nrrd", ".nhdr", ".mha", ".mhd")
+SERIES_ENDINGS = nifti.ENDINGS + ITK_VOLUMES
 WRITABLE = (".nii.gz", ".nii", *ITK_VOLUMES, ".png", ".tif", ".tiff")
 MOST_CHANNELS = 4  # An image with more components than colour has is a series of volumes.
 
@@ -45,6 +47,9 @@ def read_scan(source: ImageLike, labels: bool = False) -> Scan:
 
 def read_series(source: ImageLike, labels: bool = False) -> list[Scan]:
     """Each volume of a 4D image. Any other image is a series of one."""
+    is_folder = isinstance(source, str | Path) and Path(source).is_dir()
+    if is_folder and (count := count_volumes(Path(str(source)))) > 1:
+        return [read_scan(f"{source}#{number}", labels) for number in range(1, count + 1)]
     return _read(source, labels, series=True)
 
 
@@ -59,10 +64,12 @@ def read_grid(path: Path) -> Grid:
 
 
 def count_volumes(path: Path) -> int:
-    """By its header. Only NIfTI, MGZ, NRRD and MetaImage files can hold more than one."""
-    if not path.is_file() or not path.name.lower().endswith(nifti.ENDINGS + ITK_VOLUMES):
+    """How many a series has, by its headers. Anything else, or nothing, counts as one."""
+    if not path.is_dir() and not (path.is_file() and path.name.lower().endswith(SERIES_ENDINGS)):
         return 1
     with explained(str(path), "an image"):
+        if path.is_dir():
+            return count_time_points(path)
         if path.name.lower().endswith(nifti.ENDINGS):
             return nifti.count_volumes(nifti.open_image(path))
         return _volumes_in(read_header(path))

@@ -7,7 +7,7 @@ from helpers import cli
 from pydicom import uid
 
 from mdjrs.errors import InputError
-from mdjrs.io.images import read_scan
+from mdjrs.io.images import count_volumes, read_scan, read_series
 
 SERIES = uid.generate_uid()
 
@@ -92,6 +92,15 @@ def test_echoes_and_heart_phases_can_be_told_apart(tmp_path, tag, words):
     with pytest.raises(InputError, match=f"#2 .*{words}"):
         read_scan(tmp_path)
     assert summary(f"{tmp_path}#2") == ([20], 3, 0)
+
+
+@pytest.mark.parametrize(("tag", "count"), [("TemporalPositionIdentifier", 3), ("EchoTime", 1)])
+def test_only_time_points_make_a_series(tmp_path, tag, count):
+    for value in (3, 1, 2):
+        add_slices(tmp_path, [0, 4], value, **{tag: value})
+    assert count_volumes(tmp_path) == count
+    if count > 1:
+        assert [scan.array.max() for scan in read_series(tmp_path)] == [1, 2, 3]
 
 
 def test_a_phase_with_a_slice_missing_is_refused(tmp_path):
