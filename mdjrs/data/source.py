@@ -24,8 +24,11 @@ AIR_HU, BONE_HU = -1024.0, 400.0
 BODY_THRESHOLD, CT_BODY_THRESHOLD = 0.04, 0.3
 # No tissue is this many times as bright as this percentile of its scan: that is a hot spot.
 HOT_SPOT_TIMES, HOT_SPOT_PERCENTILE = 4, 96
-# A ground is white if this share of the border lies this close to one bright value.
-WHITE_BORDER_SHARE, WHITE_TOLERANCE, LEAST_WHITE = 2 / 3, 0.06, 0.8
+# A scan has a ground if this share of its rim lies this close to one value.
+GROUND_SHARE, GROUND_TOLERANCE = 2 / 3, 0.06
+# A ground up to the first is noise, and one from the second is a white slide.
+MOST_NOISE, LEAST_WHITE = 0.4, 0.8
+GROUND_DEVIATIONS = 3.0  # Median deviations, by which tissue stands out from noise.
 
 
 @dataclass(frozen=True, eq=False)
@@ -202,11 +205,18 @@ def _tissue(image: Tensor, hounsfield: bool) -> np.ndarray:
     smooth = blur(image, 1.0)[0, 0].numpy()
     if hounsfield:
         return smooth > CT_BODY_THRESHOLD
-    border = np.concatenate([smooth.take([0, -1], axis).ravel() for axis in range(smooth.ndim)])
-    ground = np.median(border)
-    flat = np.mean(np.abs(border - ground) < WHITE_TOLERANCE) > WHITE_BORDER_SHARE
-    if ground > LEAST_WHITE and flat and (darker := smooth < ground - WHITE_TOLERANCE).any():
-        return darker
+    # The edges of a volume, like the border of a picture, are mostly ground if there is any.
+    edges = [np.moveaxis(smooth, axis, 0) for axis in range(smooth.ndim)]
+    rim = np.concatenate([e[:, *np.ix_(*[[0, -1]] * (e.ndim - 1))].ravel() for e in edges])
+    ground = np.median(rim)
+    deviations = np.abs(rim - ground)
+    if np.mean(deviations < GROUND_TOLERANCE) > GROUND_SHARE:
+        tissue = smooth < ground - GROUND_TOLERANCE
+        if ground < LEAST_WHITE:
+            noise = GROUND_DEVIATIONS * np.median(deviations)
+            tissue = smooth > max(ground + noise if ground < MOST_NOISE else 0, BODY_THRESHOLD)
+        if tissue.any():
+            return tissue
     return smooth > BODY_THRESHOLD
 
 

@@ -34,6 +34,12 @@ def _weights(kernel: str, width: float, old: int, new: int, device: torch.device
         weights = torch.exp(-0.5 * (distance / width) ** 2) * (distance < 4 * width + 1)
     elif kernel == "tent":
         weights = (1 - distance / width).clamp(min=0)
+    elif kernel == "cubic":  # Catmull and Rom's.
+        near, far = (
+            1 + distance**2 * (1.5 * distance - 2.5),
+            (1 - distance) * (2 - distance) ** 2 / 2,
+        )
+        weights = torch.where(distance < 1, near, far) * (distance < 2)
     else:
         weights = (width / 2 + 0.5 - distance).clamp(0, 1)
     return (weights / weights.sum(1, keepdim=True)).to(device)
@@ -80,6 +86,12 @@ def resize(image: Tensor, shape: Sequence[int]) -> Tensor:
         for old, new in zip(image.shape[2:], shape, strict=True)
     ]
     return _along_axes(image, [matrix.to(image.dtype) for matrix in matrices])
+
+
+def doubled(image: Tensor) -> Tensor:
+    """Twice the voxels a side over the same box, by cubic interpolation."""
+    sides = image.shape[2:]
+    return _along_axes(image, [_weights("cubic", 1, n, 2 * n, image.device) for n in sides])
 
 
 def interpolate(image: Tensor, places: Sequence[np.ndarray]) -> Tensor:

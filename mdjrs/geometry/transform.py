@@ -16,14 +16,12 @@ from mdjrs.geometry.grid import Grid, Scan, homogeneous
 SLAB_VOXELS, GPU_SLAB_VOXELS = 1 << 18, 1 << 24
 
 
-def slabs(grid: Grid, device: torch.device | None = None) -> Iterator[tuple[slice, Grid]]:
-    """Cut a grid along its first axis, so that working memory does not grow with it."""
-    voxels = SLAB_VOXELS if device is None or device.type == "cpu" else GPU_SLAB_VOXELS
-    depth = max(1, voxels // int(np.prod(grid.shape[1:])))
-    for start in range(0, grid.shape[0], depth):
-        stop = min(start + depth, grid.shape[0])
-        corner = [start] + [0] * (grid.dims - 1)
-        yield slice(start, stop), grid.window(corner, (stop - start, *grid.shape[1:]))
+def slabs(
+    grid: Grid, device: torch.device | None = None, times: int = 1
+) -> Iterator[tuple[slice, Grid]]:
+    return grid.slabs(
+        times * SLAB_VOXELS if device is None or device.type == "cpu" else GPU_SLAB_VOXELS
+    )
 
 
 def points_mm(grid: Grid, device: torch.device | None = None) -> Tensor:
@@ -126,7 +124,8 @@ def jacobian_map(
 ) -> np.ndarray:
     """The central-difference Jacobian determinant of a field that is stored as ITK stores it."""
     determinant = np.empty(grid.shape, np.float32)
-    for rows, _ in slabs(grid, device):
+    # Each slab needs a slice more at both ends, so thin ones would repeat much of the work.
+    for rows, _ in slabs(grid, device, times=4):
         start = max(rows.start - 1, 0)
         vectors = torch.from_numpy(vectors_mm[start : rows.stop + 1]).to(device)
         field = Flow.from_mm(vectors.movedim(-1, 0)[None], grid).field

@@ -1,8 +1,7 @@
 """The distance between two scans' features, on a fresh set of points at each step."""
 
-import itertools
-
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from mdjrs.geometry.filters import shrink
@@ -23,19 +22,15 @@ class Distance:
     ) -> None:
         region = match.region(pooling)
         voxels = region[0].numel()
-        count = min(points, 4 * max(128, voxels // 8))
+        count = min(points, 4 * max(128, voxels // 16))
         rounds = max(LEAST_ROUNDS, min(steps, voxels // count, MOST_POINTS // count))
         moving, fixed = match.weighted(field)
         self.share = region.flatten(1).float().mean(1)  # Of the box.
         self.points = draw_points(region, rounds, count)
         fixed = _channels_last(shrink(fixed, pooling))
         wanted = box.read(fixed, self.points.transpose(0, 1).flatten(1, 2)).split(count, 2)
-        self._rounds = itertools.cycle(zip(self.points, wanted, strict=True))
+        self.samples = list(zip(self.points, wanted, strict=True))  # With the fixed features there.
         self._layers = _channels_last(shrink(torch.cat([match.moving.valid, moving], 1), pooling))
-
-    def draw(self) -> tuple[Tensor, Tensor]:
-        """The next points, and the fixed scans' features there."""
-        return next(self._rounds)
 
     def pull(self, moved: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
         """What is found at the moved points, and the distance's derivative with respect to it."""
@@ -44,7 +39,7 @@ class Distance:
         miss = found - wanted
         squared = (miss * miss).sum(1, keepdim=True)
         weight = seen * (2 * OUTLIER / moved.shape[1]) / (squared + OUTLIER)
-        return layers, torch.nn.functional.pad(miss * weight, (0, 0, 1, 0))
+        return layers, F.pad(miss * weight, (0, 0, 1, 0))
 
 
 def _channels_last(layers: Tensor) -> Tensor:

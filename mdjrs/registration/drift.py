@@ -12,8 +12,8 @@ from mdjrs.registration.refine import Refinement
 # The measure has settings of its own, so that it reads the same when the recipe is tuned.
 SIZE, POINTS = 1.0, 4000
 PASSES = (
-    Refinement(pooling=2, node_stride=8, steps=30, rate=0.7, points=4000, strain=0.05, volume=0.02),
-    Refinement(pooling=1, node_stride=6, steps=25, rate=0.4, points=8000, strain=0.05, volume=0.02),
+    Refinement(pooling=2, node_stride=8, steps=30, rate=1.0, points=4000, strain=0.05, volume=0.02),
+    Refinement(pooling=1, node_stride=6, steps=25, rate=0.6, points=8000, strain=0.05, volume=0.02),
 )
 
 

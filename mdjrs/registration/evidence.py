@@ -8,6 +8,7 @@ from torch import Tensor
 from mdjrs.geometry import fields
 from mdjrs.geometry.transform import Transform
 from mdjrs.registration import box
+from mdjrs.registration.features import BRIGHTNESS
 from mdjrs.registration.match import Match
 from mdjrs.registration.pair import USUAL_HELD_OUT, Pair
 from mdjrs.registration.refine import Refinement
@@ -16,7 +17,7 @@ BLOCK = 12  # In voxels: wider than a feature reaches, and narrower than an orga
 SMALL_GAIN = 0.003  # A rise in the score of this size says little either way.
 # A pair is left where it started if its match is this weak, a deformation carries over this
 # little, and the start scores this share of what the linear fit does.
-WEAK_SCORE, WEAK_HELD_OUT, AS_GOOD = 0.35, 0.45, 0.8
+WEAK_SCORE, WEAK_HELD_OUT, AS_GOOD = 0.3, 0.38, 0.7
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,11 @@ class HoldOut:
     trial: Refinement
 
     def __call__(self, match: Match) -> list[Pair]:
-        measures = self._held_out(match), match.score(None), _score_at_start(match)
+        measures = (
+            self._held_out(match),
+            match.score(match.field(match.nodes(2))),
+            _score_at_start(match),
+        )
         weighed = []
         for pair, held_out, score, before in zip(
             match.pairs, *(m.tolist() for m in measures), strict=True
@@ -34,14 +39,16 @@ class HoldOut:
             is_weak = score < WEAK_SCORE and held_out < WEAK_HELD_OUT
             if is_weak and before > AS_GOOD * score:
                 pair = replace(pair.placed(pair.start), is_settled=True)
-            weighed.append(replace(pair, held_out=held_out))
+            weighed.append(replace(pair, held_out=held_out, score=score))
         return weighed
 
     def _held_out(self, match: Match) -> Tensor:
         black = (fields.identity(match.shape, match.device) // BLOCK).sum(1, keepdim=True) % 2
         plain = [Pair(p.moving, p.fixed, Transform(p.transform.matrix)) for p in match.pairs]
+        # Brightness varies too slowly for one block to be hidden from the next.
+        moving, fixed = (side.without(BRIGHTNESS) for side in (match.moving, match.fixed))
         shown, hidden = (
-            replace(match, pairs=plain, fixed=replace(match.fixed, valid=match.fixed.valid * half))
+            Match(plain, match.grids, moving, replace(fixed, valid=fixed.valid * half))
             for half in (black, 1 - black)
         )
         field = self.trial.fit(shown)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ from mdjrs.geometry.filters import blur
 
 BRIGHTEST = 2.0  # In tissue ranges. A hot spot or metal counts for no more than this.
 SHARPENING = 0.5  # Resampling softens edges, and an unsharp mask gives them back.
-MIND_SIGMA, CONTRAST_SIGMA, SYNTHESIS_SIGMA, LABEL_SIGMA = 0.7, 4.0, 4.0, 0.7  # In voxels.
+MIND_SIGMA, SYNTHESIS_SIGMA, LABEL_SIGMA = 0.7, 4.0, 0.7  # In voxels.
 # A feature is sound where this share of its neighbourhood was seen. Without this, the edge of
 # one field of view is matched to the edge of the other.
 LEAST_SEEN = 0.85
@@ -24,14 +24,14 @@ LEAST_SEEN = 0.85
 class Feature:
     """`weight` multiplies the squared difference, summed over the feature's channels.
 
-    One that is `earned` counts only as far as it correlates in the pair at hand, and a negative
-    correlation serves as well as a positive one.
+    One that can `earn` counts by the square of its correlation in the pair at hand, up to that
+    correlation. A negative one serves as well as a positive one.
     """
 
     name: str
     describe: Callable[[View], Tensor | None]
     weight: float
-    earned: bool = False
+    earn: float = 0.0
 
 
 def _mind(view: View) -> Tensor:
@@ -40,9 +40,9 @@ def _mind(view: View) -> Tensor:
     return channels.mul_(channels.shape[1] ** -0.5)
 
 
-def _contrast(view: View) -> Tensor:
-    """The squared difference of this is the local correlation coefficient, but for a constant."""
-    return local_contrast(view.image, CONTRAST_SIGMA)
+def _contrast(sigma: float) -> Callable[[View], Tensor]:
+    """Its squared difference is the local correlation coefficient, but for a constant."""
+    return lambda view: local_contrast(view.image, sigma)
 
 
 def _synthesis(view: View) -> Tensor | None:
@@ -54,10 +54,12 @@ def _labels(view: View) -> Tensor | None:
 
 
 MIND = Feature("mind", _mind, weight=1.0)
-CONTRAST = Feature("contrast", _contrast, weight=0.0225, earned=True)
+CONTRAST = Feature("contrast", _contrast(2.5), weight=0.15, earn=0.65)
+# Which organs are bright. It helps most where the edges leave doubt, between two modalities.
+BRIGHTNESS = Feature("brightness", _contrast(8.0), weight=0.3, earn=0.2)
 SYNTHESIS = Feature("synthesis", _synthesis, weight=0.01)
-LABELS = Feature("labels", _labels, weight=1.0)
-FEATURES = (MIND, CONTRAST, SYNTHESIS, LABELS)
+LABELS = Feature("labels", _labels, weight=2.0)
+FEATURES = (MIND, CONTRAST, BRIGHTNESS, SYNTHESIS, LABELS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +76,7 @@ class Layers:
         image = view.image.clamp(0, BRIGHTEST)
         # What is hidden is painted over from around it, so that it leaves no edge behind.
         near, painted = blur(torch.cat([seen, image * seen], 1), 1.0).chunk(2, 1)
-        view = View(**vars(view) | {"image": (painted / (near + 1e-6)).lerp_(image, seen)})
+        view = replace(view, image=(painted / (near + 1e-6)).lerp_(image, seen))
         most = near.amax(tuple(range(2, near.ndim)), keepdim=True)  # Under 1 in a thin slab.
         described = {feature: feature.describe(view) for feature in features}
         present = {feature: values for feature, values in described.items() if values is not None}
@@ -93,6 +95,9 @@ class Layers:
     def map(self, change: Callable[[Tensor], Tensor]) -> Layers:
         features = {feature: change(values) for feature, values in self.features.items()}
         return Layers(features, change(self.body), change(self.valid))
+
+    def without(self, unwanted: Feature) -> Layers:
+        return replace(self, features={f: v for f, v in self.features.items() if f is not unwanted})
 
     def unstacked(self) -> list[Layers]:
         return [self.map(lambda layer: layer[i : i + 1]) for i in range(len(self.body))]  # noqa: B023

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
 
@@ -24,7 +25,6 @@ from mdjrs.registration.pair import Pair
 Item = TypeVar("Item")
 Out = TypeVar("Out")
 
-EARNING = 0.5
 SCORE_POINTS = 8000
 
 
@@ -97,8 +97,8 @@ class Match:
     def per_pair(self, values: Sequence) -> Tensor:
         return torch.as_tensor(np.array(values), dtype=torch.float32, device=self.device)
 
-    def nodes(self, stride: int) -> tuple[int, ...]:
-        return tuple(max(2, -(-side // stride)) for side in self.shape)
+    def nodes(self, stride: float) -> tuple[int, ...]:
+        return tuple(max(2, math.ceil(side / stride)) for side in self.shape)
 
     def field(self, nodes: tuple[int, ...]) -> Tensor:
         """The pairs' deformations so far, in box coordinates."""
@@ -123,7 +123,7 @@ class Match:
 
         By default these are the features that have a weight of their own.
         """
-        features = features or [feature for feature in self.fixed.features if not feature.earned]
+        features = features or [feature for feature in self.fixed.features if not feature.earn]
         moved = move(self._points)
         seen = box.read(self.moving.valid, moved) * (moved.abs().amax(2) < 1)[:, None]
         found, wanted = (
@@ -136,17 +136,29 @@ class Match:
     def score(self, field: Tensor | None, features: Sequence[Feature] | None = None) -> Tensor:
         return self.agreement(lambda points: box.displaced(points, field), features)[0]
 
+    def scored(self, pairs: list[Pair], move: Callable[[Tensor], Tensor]) -> list[Pair]:
+        """These pairs, with the score and the overlap that `move` gives."""
+        scores, shares = torch.stack(self.agreement(move)).tolist()
+        return [
+            replace(pair, score=score, overlap_mm=share * grid.extent_mm.prod())
+            for pair, grid, score, share in zip(pairs, self.grids, scores, shares, strict=True)
+        ]
+
     def deformed(self, field: Tensor) -> list[Pair]:
-        """The pairs with these fields, and their scores."""
-        flows, scores = box.to_flows(field, self.grids), self.score(field).tolist()
-        return [p.deformed(f, score) for p, f, score in zip(self.pairs, flows, scores, strict=True)]
+        pairs = list(map(Pair.deformed, self.pairs, box.to_flows(field, self.grids)))
+        return self.scored(pairs, lambda points: box.displaced(points, field))
+
+    def rescored(self) -> list[Pair]:
+        field = self.field(self.nodes(2))
+        return self.scored(self.pairs, lambda points: box.displaced(points, field))
 
     def weighted(self, field: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The moving and the fixed features, each by the weight that it earns under a field."""
-        earned = {f: self.score(field, [f]) for f in self.fixed.features if f.earned}
-        gains = {feature: score.abs() ** EARNING for feature, score in earned.items()}
-        signed = {feature: gain.copysign(earned[feature]) for feature, gain in gains.items()}
-        return self.moving.weighted(signed), self.fixed.weighted(gains)
+        earning = [feature for feature in self.fixed.features if feature.earn]
+        gains = {f: self.score(field, [f]).clamp(-f.earn, f.earn) for f in earning}
+        return self.moving.weighted(gains), self.fixed.weighted(
+            {f: g.abs() for f, g in gains.items()}
+        )
 
     @cached_property
     def _region(self) -> Tensor:

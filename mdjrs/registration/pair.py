@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 
 import numpy as np
 
@@ -19,8 +20,11 @@ SIDES = np.array([8, 12, 20, 28, 44, 64, 96, 144, 216, 320, 480, 720, 1080, 1600
 MARGIN = 0.06  # Room to move in on each side, as a share of the box's mean side.
 REACH = 1.4  # The box is at most this many times as long as the moving body.
 USUAL_HELD_OUT = 0.65  # Where the stiffness is 1.
-HELD_OUT_RANGE = (0.05, 0.9)
-POWER = 1.0
+HELD_OUT_RANGE, STEEPNESS = (0.08, 0.68), 1.4
+
+
+class Start(Enum):
+    PLACED, SHIFTED, TURNED = auto(), auto(), auto()
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +38,9 @@ class Pair:
     stiffness: float = 1.0  # The user's factor.
     # What a deformation gains where it was not fitted, as a share of what it gains where it was.
     held_out: float = USUAL_HELD_OUT
-    hurdle: float = 1.0  # A start's score is divided by this when rivals are ranked.
-    score: float = math.nan  # Of the last step's result, in that step's own terms.
+    began: Start = Start.PLACED
+    score: float = 0.0  # Of the last step's result, in that step's own terms.
+    overlap_mm: float = 0.0  # The volume, or in 2D the area, that the score rests on.
     lead: float = math.inf  # The chosen start's score over that of the best that ended elsewhere.
     is_settled: bool = False  # The evidence is too weak to move it.
     guided_by: tuple[int, ...] = ()  # The ids of the labels that the sources carry.
@@ -55,13 +60,13 @@ class Pair:
     def chosen_stiffness(self) -> float:
         """The odds that a gain is noise, against the usual odds, times the user's factor."""
         held_out = float(np.clip(self.held_out, *HELD_OUT_RANGE))
-        return self.stiffness * ((1 / held_out - 1) / (1 / USUAL_HELD_OUT - 1)) ** POWER
+        return self.stiffness * ((1 / held_out - 1) / (1 / USUAL_HELD_OUT - 1)) ** STEEPNESS
 
     def placed(self, matrix: np.ndarray) -> Pair:
         return replace(self, transform=Transform(matrix), memo={})
 
-    def deformed(self, flow: Flow, score: float = math.nan) -> Pair:
-        return replace(self, transform=replace(self.transform, flow=flow), score=score)
+    def deformed(self, flow: Flow) -> Pair:
+        return replace(self, transform=replace(self.transform, flow=flow))
 
     def box(self) -> Grid:
         """The fixed scan's body as far as the moving one's reaches, and a margin, as one voxel."""

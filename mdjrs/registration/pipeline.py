@@ -99,8 +99,8 @@ def align_pairs(pairs: Sequence[Pair], model: Learnt | None, options: Options) -
         for history, (best, *_) in zip(histories, batch, strict=True):
             history[step.stage] = best.transform
     for history in histories:
-        for stage in {"search", "refinement"} & history.keys():
-            history[stage] = unfold(history[stage])
+        if options.stop_after in history.keys() & {"search", "refinement"}:
+            history[options.stop_after] = unfold(history[options.stop_after])
     done = [replace(best, memo={}) for best, *_ in batch]
     starts = [{"before": pair.transform} | h for pair, h in zip(pairs, histories, strict=True)]
     return list(map(Alignment, done, histories, score_stages(done, starts)))

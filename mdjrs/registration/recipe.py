@@ -4,15 +4,16 @@ A step takes each pair's rivals, which are the transforms still in the running w
 first, and returns the same. What is chosen is chosen for each pair, so a batch changes nothing.
 """
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
-import numpy as np
-
-from mdjrs.geometry.grid import apply_affine
-from mdjrs.registration.evidence import HoldOut
-from mdjrs.registration.features import MIND, SYNTHESIS
+from mdjrs.geometry.filters import doubled
+from mdjrs.geometry.transform import Flow
+from mdjrs.registration import starts
+from mdjrs.registration.evidence import WEAK_HELD_OUT, HoldOut
+from mdjrs.registration.features import CONTRAST, MIND, SYNTHESIS
 from mdjrs.registration.learnt import Learnt
 from mdjrs.registration.linear import LinearFit
 from mdjrs.registration.match import Match, matched
@@ -20,56 +21,53 @@ from mdjrs.registration.pair import Pair
 from mdjrs.registration.refine import Refinement
 from mdjrs.registration.request import Options
 from mdjrs.registration.search import search
-from mdjrs.registration.translation import ShiftSearch
 from mdjrs.stages import STAGES
 
 Rivals = list[Pair]
+Run = Callable[[list[Rivals]], list[Rivals]]
 
 # Sizes of grids, as multiples of the working number of voxels.
-SKETCH, WORKING, FINER = 0.25, 1.0, 4.0
+SKETCH, WORKING, FINER = 0.25, 1.0, 4.5
+LARGEST = {2: 25, 3: 5}  # Unless the user asks for more.
 
 STRAIN = 0.12
-TRIAL_FIT = LinearFit(pooling=2, steps=20, strain=STRAIN, rate=0.2, points=1500)
+TRIAL_FIT = LinearFit(pooling=2, steps=20, strain=STRAIN, rate=0.28, points=1500)
 COARSE = Refinement(
-    pooling=2, node_stride=6, steps=40, rate=0.9, points=6000, strain=0.025, volume=0.04
+    pooling=2, node_stride=6, steps=40, rate=1.3, points=6000, strain=0.009, volume=0.018
 )
-TRIAL = replace(COARSE, steps=20, points=3000)
+TRIAL = replace(COARSE, steps=20, points=3000, strain=0.02, volume=0.035)
 FINE = Refinement(
-    pooling=1, node_stride=4, steps=30, rate=1.0, points=12_000, strain=0.0125, volume=0.04
+    pooling=1, node_stride=4, steps=30, rate=0.9, points=12_000, strain=0.005, volume=0.018
 )
 DETAIL = Refinement(
-    pooling=1, node_stride=3, steps=40, rate=0.9, points=40_000, strain=0.0125, volume=0.04
+    pooling=1, node_stride=2.5, steps=50, rate=1.1, points=50_000, strain=0.008, volume=0.036
 )
 
-# The scanner's placement is given up only for a start that is better by this factor, and the
-# scans' orientation only for one that is better by the second.
-SHIFT_HURDLE, TURN_HURDLE = 1.05, 1.15
-TURNS_TRIED = 2
-# Shares of the box's side: a fit takes starts this close to one place, and a deformation ends.
-SAME_START, SAME_END = 0.04, 0.15
 # A model suits a pair if its synthetic images match the real ones by this share of MIND's score.
 LEAST_LIKENESS = 0.2
 UNSUITED = "the model does not suit this pair, so its synthetic images were not used"
-DETAIL_SCORE = 0.78
+DETAIL_SCORE = 0.58
 
 
 @dataclass(frozen=True)
 class Step:
     stage: str
-    run: Callable[[list[Rivals]], list[Rivals]]
+    run: Run
 
 
 def recipe(model: Learnt | None, options: Options) -> list[Step]:
+    with_turns = options.stop_after not in ("translation", "network")
+    translate = alone(lambda rivals: starts.starts(rivals[0], with_turns))
     if model and options.stop_after == "network":  # The paper's method, and nothing else.
-        start = translate if model.needs_translation else list
+        start = translate if model.needs_translation else alone(list)
         return [Step("translation", start), Step("network", partial(predict, model))]
     strain = None if options.transform == "rigid" else STRAIN
-    turns = 0 if options.stop_after == "translation" else TURNS_TRIED
     steps = [
-        Step("translation", partial(translate, turns=turns)),
-        Step("linear", drop_repeats),
+        Step("translation", translate),
+        Step("linear", alone(starts.distinct)),
         Step("linear", each(replace(TRIAL_FIT, strain=strain), SKETCH)),
-        Step("linear", choose_start),
+        Step("linear", alone(starts.contenders)),
+        Step("linear", settle_close_calls),
         Step("linear", each(LinearFit(pooling=2, steps=30, strain=strain and strain / 4), WORKING)),
     ]
     if options.transform != "deformable":
@@ -84,17 +82,16 @@ def recipe(model: Learnt | None, options: Options) -> list[Step]:
             Step("search", each(HoldOut(TRIAL), WORKING)),
             Step("search", add_search),
             Step("refinement", each(COARSE, WORKING)),
-            Step("refinement", keep_best),
+            Step("refinement", alone(lambda rivals: _ranked(rivals)[:1])),
             Step("refinement", each(FINE, WORKING)),
             Step("refinement", add_detail),
+            Step("refinement", alone(_rounded)),
         ]
     wanted = STAGES[: STAGES.index(options.stop_after) + 1]
     return [step for step in steps if step.stage in wanted]
 
 
-def each(
-    work: Callable[[Match], Iterable[Pair]], size: float
-) -> Callable[[list[Rivals]], list[Rivals]]:
+def each(work: Callable[[Match], Iterable[Pair]], size: float) -> Run:
     """A step that takes every rival of every pair through `work`."""
 
     def run(batch: list[Rivals]) -> list[Rivals]:
@@ -105,52 +102,28 @@ def each(
     return run
 
 
-def keep_best(batch: list[Rivals]) -> list[Rivals]:
-    return [_ranked(rivals)[:1] for rivals in batch]
+def alone(work: Callable[[Rivals], Rivals]) -> Run:
+    """A step that takes each pair's rivals by themselves."""
+    return lambda batch: [work(rivals) for rivals in batch]
 
 
 def _ranked(rivals: Iterable[Pair]) -> Rivals:
-    return sorted(rivals, key=lambda pair: -pair.score / pair.hurdle)
+    return sorted(rivals, key=lambda pair: -pair.score)
 
 
-def translate(batch: list[Rivals], turns: int = 0) -> list[Rivals]:
-    """The best shift, and then the other places to start from, each with its hurdle."""
-
-    def starts(pair: Pair) -> Rivals:
-        shift_search = ShiftSearch.of(pair.moving, pair.fixed)
-        shifts = [replace(pair.placed(m), hurdle=SHIFT_HURDLE) for m in shift_search.shifts()]
-        turned = shift_search.turned(turns) if turns else []
-        return [*shifts, pair, *(replace(pair.placed(m), hurdle=TURN_HURDLE) for m in turned)]
-
-    return [starts(pair) if pair.initial is None else [pair] for (pair,) in batch]
+def _rounded(rivals: Rivals) -> Rivals:
+    """Between nodes a field is linear, which shows as blocks in its Jacobian."""
+    (pair,) = rivals
+    if (flow := pair.transform.flow) is None:
+        return rivals
+    field = 2 * doubled(flow.field)
+    return [pair.deformed(Flow(field, flow.grid.resized(tuple(field.shape[2:]))))]
 
 
-def drop_repeats(batch: list[Rivals]) -> list[Rivals]:
-    """Of starts that are nearly the same, the one with the lowest hurdle stands for all."""
-    ordered = (sorted(rivals, key=lambda pair: pair.hurdle) for rivals in batch)
-    return [
-        [
-            a
-            for index, a in enumerate(rivals)
-            if not any(_is_near(a, b, SAME_START) for b in rivals[:index])
-        ]
-        for rivals in ordered
-    ]
-
-
-def choose_start(batch: list[Rivals]) -> list[Rivals]:
-    chosen = []
-    for best, *others in map(_ranked, batch):
-        elsewhere = [pair.score for pair in others if not _is_near(best, pair, SAME_END)]
-        chosen.append([replace(best, lead=best.score / max([*elsewhere, 1e-9]))])
-    return chosen
-
-
-def _is_near(a: Pair, b: Pair, share: float) -> bool:
-    box = a.box()
-    corners_mm = box.resized((2,) * box.dims).corners_mm
-    ours, theirs = (apply_affine(pair.transform.matrix, corners_mm) for pair in (a, b))
-    return bool(np.linalg.norm(ours - theirs, axis=1).max() < share * box.extent_mm.mean())
+def settle_close_calls(batch: list[Rivals]) -> list[Rivals]:
+    """Ribs and organs can each claim a start, so close rivals are judged once deformed."""
+    tried = each(TRIAL, SKETCH)([rivals if len(rivals) > 1 else [] for rivals in batch])
+    return [[starts.winner(new or old)] for new, old in zip(tried, batch, strict=True)]
 
 
 def synthesise(model: Learnt, batch: list[Rivals]) -> list[Rivals]:
@@ -186,32 +159,43 @@ def predict(model: Learnt, batch: list[Rivals]) -> list[Rivals]:
 
 def add_prediction(model: Learnt, batch: list[Rivals]) -> list[Rivals]:
     """The network's field goes on only if it raises the score."""
-
-    def scored(match: Match) -> list[Pair]:
-        scores = match.score(match.field(match.nodes(2))).tolist()
-        return [replace(pair, score=s) for pair, s in zip(match.pairs, scores, strict=True)]
-
     both = [plain + new for plain, new in zip(batch, predict(model, batch), strict=True)]
-    return keep_best(each(scored, WORKING)(both))
+    return [_ranked(rivals)[:1] for rivals in each(Match.rescored, WORKING)(both)]
 
 
 def add_search(batch: list[Rivals]) -> list[Rivals]:
-    """A network's field can score well and still lead into a worse basin, so both go on."""
-    return [
-        _ranked([found, pair]) if pair.transform.flow else [found]
-        for (pair,), (found,) in zip(batch, each(search, WORKING)(batch), strict=True)
-    ]
+    """The search is coarse. It can lower the score and still find the better basin, and so can
+    a network's field. So unless it clearly wins, both go on."""
+
+    def rivals(pair: Pair, found: Pair) -> Rivals:
+        wins = (
+            found.score > pair.score and pair.held_out > WEAK_HELD_OUT and not pair.transform.flow
+        )
+        return [found] if wins or pair.is_settled else _ranked([pair, found])
+
+    return [rivals(a, b) for (a,), (b,) in zip(batch, each(search, WORKING)(batch), strict=True)]
 
 
-def add_detail(batch: list[Rivals], size: float = WORKING) -> list[Rivals]:
-    """Go on to finer grids, down to the scans' own, for the pairs whose detail matches."""
-    going = [[pair for pair in rivals if _wants_detail(pair, size)] for rivals in batch]
-    if not any(going):
-        return batch
-    finer = add_detail(each(DETAIL, size * FINER)(going), size * FINER)
-    return [new or old for new, old in zip(finer, batch, strict=True)]
+def add_detail(batch: list[Rivals]) -> list[Rivals]:
+    """Fine detail is matched where the two contrasts are alike, or where the user asks."""
+
+    def wanting(match: Match) -> list[Rivals]:
+        alike = match.score(match.field(match.nodes(FINE.node_stride)), [CONTRAST]).abs().tolist()
+        pairs = zip(match.pairs, alike, strict=True)
+        return [
+            [p] if not p.is_settled and (p.finest_mm or a > DETAIL_SCORE) else [] for p, a in pairs
+        ]
+
+    going, size = matched([pair for (pair,) in batch], WORKING, wanting), WORKING
+    while any(going):
+        size *= FINER
+        going = each(DETAIL, size)(going)
+        batch = [new or old for new, old in zip(going, batch, strict=True)]
+        going = [[pair for pair in rivals if _has_more_detail(pair, size)] for rivals in going]
+    return batch
 
 
-def _wants_detail(pair: Pair, size: float) -> bool:
-    is_finer = np.prod(pair.grid(size * FINER).shape) > 1.6 * np.prod(pair.grid(size).shape)
-    return bool(is_finer and (pair.finest_mm > 0 or pair.score > DETAIL_SCORE))
+def _has_more_detail(pair: Pair, size: float) -> bool:
+    if not pair.finest_mm and size * FINER > LARGEST[pair.dims]:
+        return False
+    return math.prod(pair.grid(size * FINER).shape) > 2 * math.prod(pair.grid(size).shape)

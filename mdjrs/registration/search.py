@@ -12,7 +12,7 @@ from mdjrs.registration.pair import Pair
 STRIDE, RADIUS = 4, 3  # In working voxels, and in strides: about 50 mm each way in an abdomen.
 NODE_STRIDE = 6
 COST_SIGMA, FIELD_SIGMA = 1.1, 1.0  # In strides, and in nodes.
-PULLS = (0.02, 0.05, 0.1, 0.2, 0.35, 0.7, 1.8)  # Towards the neighbours' choices, round by round.
+PULLS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 1.0)  # Towards the neighbours' choices, round by round.
 LEAST_TRUST = 0.01  # In a node outside the body.
 
 

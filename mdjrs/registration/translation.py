@@ -45,9 +45,32 @@ class Sketch:
         mean = (values * weight).sum(space, keepdim=True) / weight.sum().clamp(min=1e-6)
         return cls(torch.cat([weight, (values - mean) * weight], 1), grid.resized(weight.shape[2:]))
 
-    def halved(self, mixing: np.ndarray) -> Sketch:
+    def halved(self) -> Sketch:
+        """At half the resolution, and with MIND reduced to the quadratic form nearest to it."""
         grid = self.grid.resized(tuple(side // 2 for side in self.grid.shape))
-        return Sketch(_mixed(mixing, resize(self.layers, grid.shape)), grid)
+        basis = linalg.orth(_squares(mind_directions(grid.dims)))
+        return Sketch(_mixed(basis.T[None], resize(self.layers, grid.shape)), grid)
+
+    def turned(self, rotations: np.ndarray) -> tuple[Sketch, np.ndarray]:
+        """A halved sketch under rotations of its axes, and the matrices from it to millimetres.
+
+        A quadratic form turns by a mixing of its channels, so MIND need not be computed again.
+        """
+        directions, steps = mind_directions(self.grid.dims), self.grid.affine[:-1, :-1]
+        basis = linalg.orth(_squares(directions))
+        to_form = np.linalg.pinv(_squares(directions)) @ basis
+        mixings = np.stack([basis.T @ _squares(directions @ r.T) @ to_form for r in rotations])
+        # A body is rounder than its box, so this lattice holds nearly all of it under any turn.
+        sides = np.maximum(self.grid.shape, np.sort(self.grid.shape)[-2])
+        sides[-2:] = sides[-2:].max()
+        grid = Grid(tuple(sides.tolist()), homogeneous(steps, steps @ (1 - sides) / 2))
+        linear = steps @ rotations @ np.linalg.inv(steps)
+        to_mm = np.stack([homogeneous(turn, self.grid.centre_mm) for turn in linear])
+        voxels = fields.lattice(
+            self.grid.inverse @ to_mm @ grid.affine, grid.shape, self.layers.device
+        )
+        layers = fields.sample(self.layers.expand(len(voxels), *self.layers.shape[1:]), voxels)
+        return Sketch(_mixed(mixings, layers * fields.inside(voxels, self.grid.shape)), grid), to_mm
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,46 +99,21 @@ class ShiftSearch:
         prior = 1 / (1 + np.square(offsets_mm / (PLACEMENT_SIGMA * side_mm)).sum(1))
         return self._best(evidence), self._best(evidence * prior.reshape(evidence.shape))
 
-    def turned(self, count: int) -> list[np.ndarray]:
-        """The best few of `turns`, each with its best shift.
+    def turned(self) -> list[np.ndarray]:
+        """The best of `turns` with its best shift, and the best that is far from it and from none.
 
-        MIND is close to a quadratic form in the direction, so it can be turned without being
-        computed again: each turn is a resampling and a mixing of the channels.
+        The second is seldom right. It shows how well a wrong placement can match.
         """
-        dims, axes = self.fixed.grid.dims, self.fixed.grid.axes
-        directions = mind_directions(dims)
-        basis = linalg.orth(_squares(directions))
-        labels = np.eye(self.fixed.layers.shape[1] - 1 - len(directions))
-        moving, fixed = (
-            s.halved(linalg.block_diag(1, basis.T, labels)) for s in (self.moving, self.fixed)
-        )
-        in_array = turns(dims)[:, ::-1, ::-1]
-        to_form = np.linalg.pinv(_squares(directions)) @ basis
-        mixings = np.stack(
-            [
-                linalg.block_diag(1, basis.T @ _squares(directions @ t.T) @ to_form, labels)
-                for t in in_array
-            ]
-        )
-        about_centre = axes @ in_array @ np.linalg.inv(axes)
-        to_mm = np.stack([homogeneous(turn, moving.grid.centre_mm) for turn in about_centre])
-        # A body is rounder than its box, so this lattice holds nearly all of it under any turn.
-        sides = np.maximum(moving.grid.shape, np.sort(moving.grid.shape)[-2])
-        sides[-2:] = sides[-2:].max()
-        steps = fixed.grid.affine[:-1, :-1]
-        grid = Grid(tuple(sides.tolist()), homogeneous(steps, steps @ (1 - sides) / 2))
-        found, step = [], CPU_TURNS_AT_ONCE if moving.layers.is_cpu else len(to_mm)
-        for some in (slice(first, first + step) for first in range(0, len(to_mm), step)):
-            to_voxels = moving.grid.inverse @ to_mm[some] @ grid.affine
-            voxels = fields.lattice(to_voxels, grid.shape, moving.layers.device)
-            layers = fields.sample(
-                moving.layers.expand(len(voxels), *moving.layers.shape[1:]), voxels
-            )
-            layers = _mixed(mixings[some], layers * fields.inside(voxels, moving.grid.shape))
-            search = ShiftSearch(Sketch(layers, grid), fixed)
-            for turn, evidence in zip(to_mm[some], search._evidence(), strict=True):
+        rotations = turns(self.fixed.grid.dims)[:, ::-1, ::-1]
+        count = CPU_TURNS_AT_ONCE if self.fixed.layers.is_cpu else len(rotations)
+        moving, fixed, found = self.moving.halved(), self.fixed.halved(), []
+        for some in np.split(rotations, range(count, len(rotations), count)):
+            sketch, to_mm = moving.turned(some)
+            search = ShiftSearch(sketch, fixed)
+            for turn, evidence in zip(to_mm, search._evidence(), strict=True):
                 found.append((evidence.max(), turn @ search._best(evidence)))
-        return [matrix for _, matrix in sorted(found, key=lambda item: -item[0])[:count]]
+        best, *others = (matrix for _, matrix in sorted(found, key=lambda item: -item[0]))
+        return [best, next(m for m in others if _is_far(m) and _is_far(np.linalg.solve(best, m)))]
 
     def _evidence(self) -> np.ndarray:
         """For each moving sketch and every shift: the agreement, over the root of the overlap."""
@@ -159,9 +157,16 @@ def _squares(directions: np.ndarray) -> np.ndarray:
     return np.einsum("ki,kj->kij", directions, directions).reshape(len(directions), -1)
 
 
-def _mixed(mixing: np.ndarray, layers: Tensor) -> Tensor:
-    mixed = torch.from_numpy(mixing).to(layers) @ layers.flatten(2)
-    return mixed.unflatten(2, layers.shape[2:])
+def _mixed(mixings: np.ndarray, layers: Tensor) -> Tensor:
+    """Mix MIND's channels, which come after the weight and before any labels."""
+    labels = np.eye(layers.shape[1] - 1 - mixings.shape[2])
+    whole = np.stack([linalg.block_diag(1, mixing, labels) for mixing in mixings])
+    return (torch.from_numpy(whole).to(layers) @ layers.flatten(2)).unflatten(2, layers.shape[2:])
+
+
+def _is_far(matrix: np.ndarray) -> bool:
+    """Whether it turns by more than 60°, where the trace is one short of the identity's."""
+    return bool(np.trace(matrix) < len(matrix) - 1.01)
 
 
 def _peak(score: np.ndarray) -> np.ndarray:

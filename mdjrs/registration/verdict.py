@@ -20,11 +20,13 @@ LOOKS_WRONG = "the result looks wrong"
 POOR_SCORE = 0.2  # Unrelated scans come this far once they are deformed.
 POOR_EARLY_SCORE = 0.05  # And this far by a shift or a linear fit.
 SURE_SCORE = 0.45  # No failure scores this well, so above it only gross faults count.
-LEAST_LEAD = 1.12  # Over the best start that ended somewhere else.
-LEAST_HELD_OUT = 0.55
+# Over the best start that ended elsewhere: if no deformation holds, and if one nearly does.
+LEAST_LEADS = (1.45, 1.12)
+NO_HELD_OUT, LEAST_HELD_OUT = 0.2, 0.55
 LEAST_OVERLAP = 0.1
 MOST_SQUEEZE = 5.0  # Of volume, either way, in more than one part in a hundred of the body.
 MOST_SIZE_RATIO = 3.0  # Of the bodies' lengths.
+OUTLINED = 0.6  # A body that fills less than this share of its scan.
 BODY_POINTS = 100_000
 
 
@@ -58,15 +60,14 @@ def _range_in_body(determinant: Scan, fixed: Source) -> tuple[float, float]:
 def _faults(alignment: Alignment, low: float, high: float) -> Iterator[str]:
     pair, score = alignment.pair, alignment.score
     is_refined = "refinement" in alignment.scores
+    is_unsure = score < SURE_SCORE and pair.held_out < LEAST_HELD_OUT
     if not score > (POOR_SCORE if is_refined else POOR_EARLY_SCORE):
         yield "the scans match poorly"
-    elif score < SURE_SCORE and pair.lead < LEAST_LEAD and pair.held_out < LEAST_HELD_OUT:
-        yield "another placement matches nearly as well"
-    elif (
-        score < SURE_SCORE
-        and _size_ratio(pair) > MOST_SIZE_RATIO
-        and pair.held_out < LEAST_HELD_OUT
+    elif is_unsure and pair.lead < np.interp(
+        pair.held_out, (NO_HELD_OUT, LEAST_HELD_OUT), LEAST_LEADS
     ):
+        yield "another placement matches nearly as well"
+    elif _size_ratio(pair) > MOST_SIZE_RATIO and (is_unsure or _are_whole(pair)):
         yield "the two bodies differ greatly in size"
     if alignment.measures.overlap < LEAST_OVERLAP:
         yield "the two bodies hardly overlap"
@@ -83,10 +84,22 @@ def _size_ratio(pair: Pair) -> float:
     return longer / shorter
 
 
+def _are_whole(pair: Pair) -> bool:
+    """Whether both bodies have an outline, so that neither is a part cut from the other."""
+    return all(
+        source.mask is None and source.body_volume_mm < OUTLINED * source.grid.extent_mm.prod()
+        for source in (pair.moving, pair.fixed)
+    )
+
+
+def _roughly(ratio: float) -> str:
+    return f"{float(f'{ratio:.1g}'):.0f}"
+
+
 def _cause(pair: Pair) -> str:
     if (ratio := _size_ratio(pair)) > MOST_SIZE_RATIO:
         size = "smaller" if _length_mm(pair.moving) < _length_mm(pair.fixed) else "larger"
-        return f"the moving scan is {ratio:.0f} times {size}: check its spacing"
+        return f"the moving scan is about {_roughly(ratio)} times {size}: check its spacing"
     volumes = pair.moving.body_volume_mm / pair.fixed.body_volume_mm
     if not 1 / 4 < volumes < 4:
         role = "moving" if volumes < 1 else "fixed"
