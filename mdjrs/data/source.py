@@ -206,8 +206,8 @@ def _tissue(image: Tensor, hounsfield: bool) -> np.ndarray:
     if hounsfield:
         return smooth > CT_BODY_THRESHOLD
     # The edges of a volume, like the border of a picture, are mostly ground if there is any.
-    edges = [np.moveaxis(smooth, axis, 0) for axis in range(smooth.ndim)]
-    rim = np.concatenate([e[:, *np.ix_(*[[0, -1]] * (e.ndim - 1))].ravel() for e in edges])
+    ends = np.ix_(*[[0, -1]] * (smooth.ndim - 1))
+    rim = np.concatenate([np.moveaxis(smooth, a, -1)[ends].ravel() for a in range(smooth.ndim)])
     ground = np.median(rim)
     deviations = np.abs(rim - ground)
     if np.mean(deviations < GROUND_TOLERANCE) > GROUND_SHARE:

@@ -29,7 +29,7 @@ class HoldOut:
     def __call__(self, match: Match) -> list[Pair]:
         measures = (
             self._held_out(match),
-            match.score(match.field(match.nodes(2))),
+            match.score(match.field()),
             _score_at_start(match),
         )
         weighed = []

@@ -100,8 +100,9 @@ class Match:
     def nodes(self, stride: float) -> tuple[int, ...]:
         return tuple(max(2, math.ceil(side / stride)) for side in self.shape)
 
-    def field(self, nodes: tuple[int, ...]) -> Tensor:
-        """The pairs' deformations so far, in box coordinates."""
+    def field(self, stride: float = 3) -> Tensor:
+        """The pairs' deformations so far, in box coordinates, on nodes `stride` voxels apart."""
+        nodes = self.nodes(stride)
         still = torch.zeros(1, len(nodes), *nodes, device=self.device)
         flows = [pair.transform.flow for pair in self.pairs]
         return torch.cat(
@@ -149,7 +150,7 @@ class Match:
         return self.scored(pairs, lambda points: box.displaced(points, field))
 
     def rescored(self) -> list[Pair]:
-        field = self.field(self.nodes(2))
+        field = self.field()
         return self.scored(self.pairs, lambda points: box.displaced(points, field))
 
     def weighted(self, field: Tensor | None = None) -> tuple[Tensor, Tensor]:

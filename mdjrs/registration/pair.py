@@ -15,11 +15,13 @@ from mdjrs.geometry.transform import Flow, Transform
 
 # The body's box is cut into about this many voxels, whatever it is: 4 mm for an abdomen.
 WORKING_VOXELS = {2: 128**2, 3: 400_000}
+SKETCH, WORKING = 0.25, 1.0  # Sizes of grids, as multiples of that.
 # A grid's sides are rungs of one ladder, so that like pairs get one shape and can share a batch.
 SIDES = np.array([8, 12, 20, 28, 44, 64, 96, 144, 216, 320, 480, 720, 1080, 1600, 2400])
 MARGIN = 0.06  # Room to move in on each side, as a share of the box's mean side.
 REACH = 1.4  # The box is at most this many times as long as the moving body.
 USUAL_HELD_OUT = 0.65  # Where the stiffness is 1.
+# Less evidence stiffens a field up to seventyfold. More hardly loosens it, which gained nothing.
 HELD_OUT_RANGE, STEEPNESS = (0.08, 0.68), 1.4
 
 
@@ -81,15 +83,12 @@ class Pair:
         extent_mm += 2 * MARGIN * extent_mm.prod() ** (1 / self.dims)
         return Grid((1,) * self.dims, homogeneous(axes * extent_mm, axes @ centre))
 
-    @property
-    def least_spacing_mm(self) -> float:
-        """Nothing is gained on a grid that is finer than the coarser of the two scans."""
-        return max(self.finest_mm, *(s.grid.spacing_mm.min() for s in (self.moving, self.fixed)))
-
     def grid(self, size: float) -> Grid:
         """The box in about `size` times the working number of voxels, nearly cubes."""
         box = self.box()
         spacing_mm = (box.extent_mm.prod() / (size * WORKING_VOXELS[self.dims])) ** (1 / self.dims)
-        sides = box.extent_mm / max(spacing_mm, self.least_spacing_mm)
+        # Nothing is gained on a grid that is finer than the coarser of the two scans.
+        native_mm = max(source.grid.spacing_mm.min() for source in (self.moving, self.fixed))
+        sides = box.extent_mm / max(spacing_mm, native_mm, self.finest_mm)
         rungs = np.abs(np.log(SIDES[:, None] / sides)).argmin(0)
         return box.resized(tuple(SIDES[rungs].tolist()))

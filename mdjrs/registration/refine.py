@@ -15,9 +15,9 @@ from mdjrs.registration.match import Match
 from mdjrs.registration.pair import Pair
 from mdjrs.registration.regularity import Regularity
 
-# Scans that match this well show the same tissue, which keeps its volume. So from the first
-# score to the second, a change of volume comes to cost this many times more.
-SAME_TISSUE_SCORES, SAME_TISSUE_FIRMNESS = (0.65, 0.76), 6.0
+# One person's tissue deforms less than two people differ, and it keeps its volume. It shows in a
+# high score, and sooner than that in a trial field that carries over almost whole.
+SAME_TISSUE_SCORES, SAME_TISSUE_HELD_OUT, SAME_TISSUE_STIFFNESS = (0.65, 0.76), (0.8, 0.88), 3.0
 FLAT_STIFFNESS = 2.5  # A node in 2D has fewer voxels to go by.
 
 
@@ -38,21 +38,13 @@ class Refinement:
         return match.deformed(self.fit(match))
 
     def fit(self, match: Match) -> Tensor:
-        nodes = match.nodes(self.node_stride)
-        start = match.field(nodes)
+        nodes, start = match.nodes(self.node_stride), match.field(self.node_stride)
         distance = Distance(match, self.pooling, self.points, self.steps, start)
         # The distance is a mean over the body, so the cost is too, however much air the box holds.
-        stiffness = match.per_pair([pair.chosen_stiffness for pair in match.pairs])
-        weight = (
-            FLAT_STIFFNESS ** (3 - len(nodes))
-            * stiffness
-            / (distance.share.clamp(min=0.01) * math.prod(n - 1 for n in nodes))
-        )
+        cells = distance.share.clamp(min=0.01) * math.prod(side - 1 for side in nodes)
+        strain, volume = match.per_pair(list(map(self._weights, match.pairs))).T / cells
         extent_mm = match.per_pair([grid.extent_mm for grid in match.grids])
-        firmness = match.per_pair([_firmness(pair) for pair in match.pairs])
-        regularity = Regularity(
-            nodes, extent_mm, self.strain * weight, self.volume * firmness * weight
-        )
+        regularity = Regularity(nodes, extent_mm, strain, volume)
         voxel = box.voxel_size(match.shape, start)
 
         def field_of(change: Tensor) -> Tensor:
@@ -65,7 +57,14 @@ class Refinement:
         still = torch.zeros_like(start)
         return field_of(descend(terms, still, distance.samples, self.steps, self.rate))
 
-
-def _firmness(pair: Pair) -> float:
-    score = 0 if pair.guided_by else pair.score  # Labels match well between two people too.
-    return float(np.interp(score, SAME_TISSUE_SCORES, (1, SAME_TISSUE_FIRMNESS)))
+    def _weights(self, pair: Pair) -> tuple[float, float]:
+        """Of the strain, and of the change of volume."""
+        stiffness = pair.chosen_stiffness * (FLAT_STIFFNESS if pair.dims == 2 else 1)
+        score = 0 if pair.guided_by else pair.score  # Labels match well between two people too.
+        by_score = float(np.interp(score, SAME_TISSUE_SCORES, (1, SAME_TISSUE_STIFFNESS)))
+        by_held_out = float(
+            np.interp(pair.held_out, SAME_TISSUE_HELD_OUT, (1, SAME_TISSUE_STIFFNESS))
+        )
+        return stiffness * by_score * self.strain, stiffness * max(
+            by_score, by_held_out
+        ) * self.volume

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 
 from mdjrs.data.source import sources
+from mdjrs.errors import InputError
 from mdjrs.geometry.filters import blur
 from mdjrs.geometry.grid import Grid, Scan
 from mdjrs.geometry.transform import Transform, jacobian_map
@@ -19,6 +21,7 @@ from mdjrs.registration.pipeline import Alignment, align_pairs, batch_size
 from mdjrs.registration.request import Options, Request
 from mdjrs.registration.verdict import Verdict
 
+MOST_VOXELS = 24_000_000  # Matching on so many takes about 10 GB.
 NOTHING_MOVED = "nothing moved: the scans were aligned already, or no better match was found"
 
 
@@ -86,7 +89,7 @@ def _pair(
     request: Request, model: Learnt | None, options: Options, device: torch.device | None
 ) -> Pair:
     scans = request.moving, request.fixed, request.moving_mask, request.fixed_mask
-    moving, fixed = sources(*scans, device, options.detail_mm or np.inf)
+    moving, fixed = sources(*scans, device, options.detail_mm or math.inf)
     domain = request.moving_domain
     domain = model.moving_domain(moving, fixed, otherwise=domain) if model else domain
     ids: tuple[int, ...] = ()
@@ -103,6 +106,11 @@ def _pair(
         stiffness=options.stiffness,
         guided_by=ids,
     )
+    if options.detail_mm and (voxels := math.prod(pair.grid(math.inf).shape)) > MOST_VOXELS:
+        raise InputError(
+            f"a detail of {options.detail_mm:g} mm would cut this body into {voxels / 1e6:.0f} "
+            f"million voxels, and the most is {MOST_VOXELS / 1e6:.0f} million; ask for less detail"
+        )
     return initial.started(pair, request.initial, options) if request.initial else pair
 
 

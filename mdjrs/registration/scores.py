@@ -8,9 +8,7 @@ import torch
 from mdjrs.geometry.transform import Transform
 from mdjrs.registration.features import MIND, Layers, stacked_views
 from mdjrs.registration.match import correlation, grouped
-from mdjrs.registration.pair import Pair
-
-SIZE = 0.25  # Of the grid, as a multiple of the working number of voxels.
+from mdjrs.registration.pair import SKETCH, Pair
 
 
 @dataclass(frozen=True)
@@ -22,13 +20,13 @@ class Scores:
 def score_stages(pairs: list[Pair], stages: list[dict[str, Transform]]) -> list[Scores]:
     """All of a pair's stages are scored on one grid, and by MIND alone, so that they compare."""
     items = list(zip(pairs, stages, strict=True))
-    return grouped(items, lambda item: item[0].grid(SIZE).shape, _score)
+    return grouped(items, lambda item: item[0].grid(SKETCH).shape, _score)
 
 
 def _score(items: list[tuple[Pair, dict[str, Transform]]]) -> list[Scores]:
     views = []
     for pair, stages in items:
-        grid = pair.grid(SIZE)
+        grid = pair.grid(SKETCH)
         moving, fixed = (s.coarsened(grid.spacing_mm.min()) for s in (pair.moving, pair.fixed))
         device = moving.image.device
         voxels = [transform.voxels(grid, moving.grid, device) for transform in stages.values()]
@@ -42,6 +40,6 @@ def _score(items: list[tuple[Pair, dict[str, Transform]]]) -> list[Scores]:
     found = []
     for (pair, stages), row, voxels in zip(items, scores, shared_voxels, strict=True):
         smaller_mm = min(pair.moving.body_volume_mm, pair.fixed.body_volume_mm)
-        overlap = voxels * np.prod(pair.grid(SIZE).spacing_mm) / smaller_mm
+        overlap = voxels * np.prod(pair.grid(SKETCH).spacing_mm) / smaller_mm
         found.append(Scores(dict(zip(stages, row, strict=True)), float(overlap)))
     return found

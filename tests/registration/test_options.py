@@ -46,6 +46,13 @@ def test_the_detail_sets_the_finest_grid():
     assert error_mm(fine.transform, truth, fixed) < error_mm(coarse.transform, truth, fixed)
 
 
+def test_a_detail_that_memory_could_not_hold_is_refused(monkeypatch):
+    monkeypatch.setattr(result, "MOST_VOXELS", 5000)
+    scan = texture(SHAPES[0])
+    with pytest.raises(InputError, match="ask for less detail"):
+        registered(scan, scan, {"detail_mm": 1})
+
+
 def test_an_initial_matrix_picks_between_twins():
     scan = texture((64, 64))
     twins = Scan(np.hstack([scan.array, scan.array]), scan.grid.window([0, 0], (64, 128)))
