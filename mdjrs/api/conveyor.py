@@ -37,12 +37,14 @@ class Conveyor(Generic[Job, Read, Matched, Written]):
 
     def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Written | Exception | None]]:
         """Each job as it ends, with what was written, what went wrong, or None if it was done."""
-        self._waiting, self._idle = deque(jobs), deque(self.lanes)
+        # A lane keeps to one thread, since CUDA graphs and their memory belong to a thread.
+        threads = [ThreadPoolExecutor(1) for _ in self.lanes]
+        self._idle = deque(zip(threads, self.lanes, strict=True))
+        self._waiting = deque(jobs)
         self._ready: list[tuple[Job, Read]] = []
         self._running: dict[Future, tuple[Callable, Any]] = {}
         self._held = self._reading = self._largest = 0
         self._share = min(self.batch, math.ceil(len(jobs) / len(self.lanes)))
-        self._matching = ThreadPoolExecutor(len(self.lanes))
         self._helping = ThreadPoolExecutor(self.helpers)
         try:
             while self._waiting or self._held:
@@ -53,7 +55,7 @@ class Conveyor(Generic[Job, Read, Matched, Written]):
                         self._held -= 1
                         yield ended
         finally:
-            for pool in (self._matching, self._helping):
+            for pool in (*threads, self._helping):
                 pool.shutdown(wait=False, cancel_futures=True)
 
     def _start_work(self) -> None:
@@ -67,7 +69,8 @@ class Conveyor(Generic[Job, Read, Matched, Written]):
         size = min(self._share, max(1, room // (2 * len(self.lanes))))
         while self._idle and self._ready and (len(self._ready) >= size or not self._reading):
             lane, batch, self._ready = self._idle.popleft(), self._ready[:size], self._ready[size:]
-            future = self._matching.submit(lane, [read for _, read in batch])
+            thread, match = lane
+            future = thread.submit(match, [read for _, read in batch])
             self._running[future] = self._was_matched, (lane, [job for job, _ in batch])
 
     def _was_read(self, job: Job, read: Read | Exception | None) -> list:
