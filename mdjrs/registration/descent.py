@@ -28,7 +28,7 @@ def descend(
 ) -> Tensor:
     """Minimise the sum of `terms(value, *sample)`, taking the samples in turn. A row is a pair."""
     value, mean, power = start.clone(), torch.zeros_like(start), torch.zeros_like(start)
-    sample, size = [torch.empty_like(part) for part in samples[0]], start.new_zeros(())
+    sample, size = [part.clone() for part in samples[0]], start.new_zeros(())
     each_pair = tuple(range(1, start.ndim))
 
     def update() -> None:

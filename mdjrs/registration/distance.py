@@ -34,6 +34,7 @@ class Distance:
 
     def pull(self, moved: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
         """What is found at the moved points, and the distance's derivative with respect to it."""
+        moved.detach().nan_to_num_(0, 2, -2)  # NaN would crash the kernel, and every pair with it.
         layers = box.read(self._layers, moved)
         seen, found = layers.detach().split([1, wanted.shape[1]], 1)
         miss = found - wanted

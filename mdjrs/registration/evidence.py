@@ -17,7 +17,7 @@ BLOCK = 12  # In voxels: wider than a feature reaches, and narrower than an orga
 SMALL_GAIN = 0.003  # A rise in the score of this size says little either way.
 # A pair is left where it started if its match is this weak, a deformation carries over this
 # little, and the start scores this share of what the linear fit does.
-WEAK_SCORE, WEAK_HELD_OUT, AS_GOOD = 0.3, 0.38, 0.7
+WEAK_SCORE, WEAK_HELD_OUT, AS_GOOD = 0.3, 0.3, 0.7
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from mdjrs.registration import detail, network, starts
-from mdjrs.registration.evidence import WEAK_HELD_OUT, HoldOut
+from mdjrs.registration.evidence import HoldOut
 from mdjrs.registration.learnt import Learnt
 from mdjrs.registration.linear import LinearFit
 from mdjrs.registration.pair import SKETCH, WORKING, Pair
@@ -25,6 +25,8 @@ FINE = Refinement(1, node_stride=4, steps=30, rate=0.9, points=12_000, strain=0.
 DETAIL = Refinement(
     1, node_stride=2.5, steps=50, rate=1.1, points=50_000, strain=0.008, volume=0.036
 )
+
+CLEAR_HELD_OUT = 0.4  # Below this, a higher score after the search may be only noise.
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,7 @@ def _add_search(batch: list[Rivals]) -> list[Rivals]:
     """A score can mislead this early, so unless the search clearly wins, both fields go on."""
 
     def rivals(pair: Pair, found: Pair) -> Rivals:
-        is_clear = pair.held_out > WEAK_HELD_OUT and pair.transform.flow is None
+        is_clear = pair.held_out > CLEAR_HELD_OUT and pair.transform.flow is None
         wins = is_clear and found.score > pair.score
         return [found] if wins or pair.is_settled else ranked([pair, found])
 

@@ -19,7 +19,7 @@ from mdjrs.registration.pipeline import Alignment
 LOOKS_WRONG = "the result looks wrong"
 POOR_SCORE = 0.2  # Unrelated scans come this far once they are deformed.
 POOR_EARLY_SCORE = 0.05  # And this far by a shift or a linear fit.
-SURE_SCORE = 0.45  # No failure scores this well, so above it only gross faults count.
+SURE_SCORE = 0.45  # Failures seldom score this well, so above it only gross faults count.
 # Over the best start that ended elsewhere: if no deformation holds, and if one nearly does.
 LEAST_LEADS = (1.45, 1.12)
 NO_HELD_OUT, LEAST_HELD_OUT = 0.2, 0.55
@@ -32,7 +32,7 @@ BODY_POINTS = 100_000
 
 @dataclass(frozen=True)
 class Verdict:
-    reasons: list[str]  # None, for a result that looks right.
+    reasons: list[str]  # Empty for a result that looks right.
     doubt: float
     jacobian_range: tuple[float, float]
 
@@ -61,17 +61,17 @@ def _faults(alignment: Alignment, low: float, high: float) -> Iterator[str]:
     pair, score = alignment.pair, alignment.score
     is_refined = "refinement" in alignment.scores
     is_unsure = score < SURE_SCORE and pair.held_out < LEAST_HELD_OUT
+    least_lead = np.interp(pair.held_out, (NO_HELD_OUT, LEAST_HELD_OUT), LEAST_LEADS)
     if not score > (POOR_SCORE if is_refined else POOR_EARLY_SCORE):
         yield "the scans match poorly"
-    elif is_unsure and pair.lead < np.interp(
-        pair.held_out, (NO_HELD_OUT, LEAST_HELD_OUT), LEAST_LEADS
-    ):
+    elif is_unsure and pair.lead < least_lead:
         yield "another placement matches nearly as well"
     elif _size_ratio(pair) > MOST_SIZE_RATIO and (is_unsure or _are_whole(pair)):
         yield "the two bodies differ greatly in size"
     if alignment.measures.overlap < LEAST_OVERLAP:
         yield "the two bodies hardly overlap"
-    if is_refined and not 1 / MOST_SQUEEZE < low <= high < MOST_SQUEEZE:
+    overall = abs(np.linalg.det(alignment.transform.matrix))  # One body may simply be larger.
+    if is_refined and not overall / MOST_SQUEEZE < low <= high < overall * MOST_SQUEEZE:
         yield f"volumes change by {low:.2f} to {high:.2f} times"
 
 
