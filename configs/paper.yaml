@@ -6,6 +6,7 @@ data:
   intensity: zscore
   align: translation
   realign: false
+  blank_background: false
 augment: {rotation_deg: 0, zoom: 0, gamma: 0, warp_px: 5}
 generator: {width: 64, blocks: 9, halvings: 2, norm: instance, skips: false, waves: 0}
 discriminator: {width: 64, layers: 3, pool: 50}

@@ -1,5 +1,6 @@
 # The published recipe of paper.yaml, with networks and slices small enough for a CPU.
-data: {intensity: zscore, align: translation, realign: false}
+size: small
+data: {intensity: zscore, align: translation, realign: false, blank_background: false}
 augment: {rotation_deg: 0, zoom: 0, gamma: 0}
 generator: {width: 8, blocks: 3, halvings: 2, norm: instance, skips: false, waves: 0}
 registrar: {dims: 2, correlation: false}

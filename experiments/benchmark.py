@@ -47,7 +47,7 @@ STEPS_A_TIMING = {"cpu": 1, "cuda": 20}  # A GPU draws the next batch while a st
 
 def benchmark(flags: Namespace) -> Figures:
     given = given_by_user(flags.config, flags.set, {"data.pairs": flags.pairs})
-    config = build_config(given | {"data.builtin_cases": (PAIRS, 1, 1)})
+    config = build_config({"size": "small"} | given | {"data.builtin_cases": (PAIRS, 1, 1)})
     feedback = config.feedback.synthetic, config.feedback.moves
     usual = config.method == "mdjrs" and feedback == ("cycle", "synthetic")
     if not (usual and config.loss.dadv and config.loss.dc):
@@ -58,7 +58,7 @@ def benchmark(flags: Namespace) -> Figures:
         folder = RunFolder(Path(scratch))
         corpus = Corpus.read(config, folder)
         corpus = replace(corpus, train=corpus.train[:PAIRS])
-        plan, looks = corpus.survey(config)
+        plan, looks = corpus.survey(config, ranks.gpu_gb)
         files = prepared_files(corpus.train, plan.data, folder.prepared, ranks)
         method, bank = MdjrsNet(plan).to(device), PairBank(files, device, mix_subjects=False)
         cpu = f"CPU, {torch.get_num_threads()} threads"
@@ -125,7 +125,7 @@ def joint_step(method: MdjrsNet, bank: PairBank, ranks: Ranks, rounds: int) -> F
 
 
 def drawn(method: MdjrsNet, bank: PairBank, draw: Draw) -> Batch:
-    return bank.batch(draw, np.random.default_rng(), method.plan.data.size_px, method.plan.augment)
+    return bank.batch(draw, np.random.default_rng(), method.plan.data, method.plan.augment)
 
 
 def against_monai(method: MdjrsNet, bank: PairBank, rounds: int) -> Figures:

@@ -6,16 +6,17 @@ from typing import TYPE_CHECKING, Any
 from mdjrs.errors import InputError
 
 if TYPE_CHECKING:
-    from mdjrs.api.register import register
+    from mdjrs.api.register import register, register_series
     from mdjrs.methods.model import load_model
     from mdjrs.training.run import train
 
-__all__ = ["InputError", "load_model", "register", "train"]
-__version__ = "0.1.0"
+__all__ = ["InputError", "load_model", "register", "register_series", "train"]
+__version__ = "0.2.0"
 
 _HOMES = {
     "load_model": "methods.model",
     "register": "api.register",
+    "register_series": "api.register",
     "train": "training.run",
 }
 

@@ -12,6 +12,9 @@ A run takes the defaults below, then `--config FILE`, then each `--set KEY=VALUE
 keys may be nested or dotted, and `data.pairs` is relative to the file. An unknown or repeated key
 is an error. `--config paper` names the published settings. A loss with weight 0 is not computed.
 
+The defaults are MDJRS-Net's, at the small [size](training.md#sizes). A compared method has its
+own loss weights, and refuses a loss that it does not have.
+
 This page is generated from `mdjrs/config/schema.py` by `python tests/config_page.py`.
 
 | Key | Default | Meaning |

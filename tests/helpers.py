@@ -28,6 +28,7 @@ TINY = {
     "generator.width": 4,
     "generator.blocks": 1,
     "discriminator.width": 4,
+    "discriminator.layers": 2,
     "discriminator.pool": 3,
     "registrar.width": 4,
     "gate.mode": "off",
@@ -62,7 +63,7 @@ def new_trainer(pairs, folder, settings=(), ranks=CPU):
 def drawn(trainer, draw, seed=0):
     torch.manual_seed(seed)
     plan, rng = trainer.plan, np.random.default_rng(seed)
-    return trainer.bank.batch(draw, rng, plan.data.size_px, plan.augment)
+    return trainer.bank.batch(draw, rng, plan.data, plan.augment)
 
 
 def as_flags(settings):

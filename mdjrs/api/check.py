@@ -1,5 +1,6 @@
 """Checking a data set, and drawing its contact sheet."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from mdjrs.data.check import find_faults
@@ -12,11 +13,13 @@ from mdjrs.reports.contact_sheet import ContactSheet
 from mdjrs.reports.pictures.paint import write_picture
 
 
-def check(pairs: Path, out: Path, overwrite: bool = False) -> int:
+def check(
+    pairs: Path, out: Path, overwrite: bool = False, domains: Sequence[str] | None = None
+) -> int:
     """Draw what can be read, then raise every fault at once. Gives the number of rows."""
     if out.suffix.lower() != ".png":
         raise InputError(f"the contact sheet is a PNG file, so {out} must end in .png")
-    manifest, sheet = read_manifest(pairs), ContactSheet()
+    manifest, sheet = read_manifest(pairs, domains, needs_pairs=False), ContactSheet()
     files = [file for case in manifest.cases for file in case.files]
     scans = {side.image for case in manifest.cases for side in (case.moving, case.fixed)}
     found = [fingerprint(scan) for scan in sorted(scans) if files_of(scan)]

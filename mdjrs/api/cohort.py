@@ -70,13 +70,15 @@ def register_all(
     split: str | None = None,
     reverse: bool = False,
     overwrite: bool = False,
+    domains: Sequence[str] | None = None,
 ) -> None:
     """A pair that fails does not stop the others. All failures are raised at the end."""
-    manifest = read_manifest(pairs)
+    manifest = read_manifest(pairs, domains)
     cases = _sound_rows(manifest).pairs(split, reverse)
     jobs = [_job(case, out, pairs.suffix.lower() == ".json", overwrite) for case in cases]
     matchers[0].require_guidance([job.inputs for job in jobs])
-    if (model := matchers[0].model) and model.domain_of_column(fixed=reverse) is Domain.Y:
+    model = matchers[0].model
+    if model and model.domain_of_column(fixed=reverse != model.reverses(domains)) is Domain.Y:
         matchers = [replace(matcher, moving_domain=Domain.Y) for matcher in matchers]
     inputs = [pairs, *(file for case in manifest.cases for file in case.files)]
     protect_inputs([output for job in jobs for output in job.folder.outputs], inputs)

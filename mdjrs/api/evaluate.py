@@ -46,13 +46,14 @@ def evaluate(
     reverse: bool = False,
     ids: Sequence[int] | None = None,
     overwrite: bool = False,
+    domains: Sequence[str] | None = None,
 ) -> dict[str, Any]:
     if (out / "checkpoint.pt").exists() and not overwrite:
         raise InputError(
             f"{out} is a run folder, whose report would be overwritten; "
             "choose another --out, or pass --overwrite"
         )
-    manifest = read_manifest(pairs)
+    manifest = read_manifest(pairs, domains)
     split = split or manifest.default_split
     cases = manifest.pairs(split, reverse)
     paths = (fields / case.folder_name / FILES.field for case in cases)
@@ -65,7 +66,7 @@ def evaluate(
     provenance = Provenance("evaluate", found, list(map(place_of, scans)))
     inputs = [pairs, *(file for case in manifest.cases for file in case.files)]
     with own_outputs([out / name for name in REPORT_FILES], provenance, inputs, overwrite):
-        results, guides = _score_all(cases, fields, ids)
+        results, guides = score_fields(cases, fields, ids)
         if absent := set(ids or []) - {organ for result in results for organ in result.organs}:
             raise InputError(f"no case's fixed labels hold the id {min(absent)}")
         summary = summarise(results) | {"split": split} | _guidance(guides)
@@ -73,7 +74,7 @@ def evaluate(
     return summary
 
 
-def _score_all(
+def score_fields(
     cases: Sequence[Case], fields: Path, ids: Sequence[int] | None
 ) -> tuple[list[CaseResult], list[set[int]]]:
     """Each case's scores, and the ids among those scored that guided its registration."""

@@ -49,7 +49,8 @@ class Matcher:
         device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         if not isinstance(model, str | Path):
             return cls(options, device, model, "in memory" if model else None, guide)
-        from mdjrs.methods.model import MODEL_FILE, load_model  # Slow, and often not needed.
+        from mdjrs.methods.model import load_model  # Slow, and often not needed.
+        from mdjrs.methods.model_file import MODEL_FILE
 
         file = Path(model) / MODEL_FILE if Path(model).is_dir() else Path(model)
         return cls(options, device, load_model(model, device), fingerprint(file), guide)

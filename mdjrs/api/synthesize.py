@@ -1,7 +1,9 @@
 """Repainting a scan in a model's other domain, from file to file."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
+from mdjrs.errors import InputError
 from mdjrs.io.fingerprint import fingerprint
 from mdjrs.io.images import check_writable, write_scan
 from mdjrs.io.provenance import Provenance, own_outputs
@@ -9,9 +11,17 @@ from mdjrs.methods.model import load_model
 
 
 def synthesize(
-    model: Path, image: Path, out: Path, reverse: bool = False, overwrite: bool = False
+    model: Path,
+    image: Path,
+    out: Path,
+    reverse: bool = False,
+    overwrite: bool = False,
+    domains: Sequence[str] | None = None,
 ) -> None:
     check_writable(out)
     provenance = Provenance("synthesize", [fingerprint(image)])
     with own_outputs([out], provenance, [image, model], overwrite):
-        write_scan(out, load_model(model).synthesize_scan(image, reverse))
+        trained = load_model(model)
+        if domains and not trained.plan.data.domains:
+            raise InputError(f"the domains of {model} have no names; use --reverse or leave it out")
+        write_scan(out, trained.synthesize_scan(image, reverse or trained.reverses(domains)))

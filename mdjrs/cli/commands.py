@@ -18,7 +18,21 @@ def label_ids(text: str) -> list[int]:
         raise ArgumentTypeError(f"'{text}' is not a list of ids such as 1,2") from None
 
 
+def two_domains(text: str) -> list[str]:
+    names = [name.strip() for name in text.split(",")]
+    if len(names) != 2 or names[0].casefold() == names[1].casefold():
+        raise ArgumentTypeError(f"'{text}' is not two domains, such as venous,mr")
+    return names
+
+
+def _add_domains(parser: _ActionsContainer, meaning: str = "the moving and the fixed one") -> None:
+    parser.add_argument(
+        "--domains", type=two_domains, metavar="A,B", help=f"of a manifest's domains, {meaning}"
+    )
+
+
 def _add_selection(parser: _ActionsContainer) -> None:
+    _add_domains(parser)
     parser.add_argument(
         "--split",
         choices=("train", "val", "test", "all"),
@@ -97,9 +111,10 @@ def register(flags: Namespace) -> None:
         )
     if not flags.pairs and not (flags.moving and flags.fixed):
         raise InputError("give --moving and --fixed, or --pairs")
-    if not flags.pairs and (flags.split or flags.reverse):
+    if not flags.pairs and (flags.split or flags.reverse or flags.domains):
         raise InputError(
-            "--split and --reverse go with --pairs; to reverse one pair, swap --moving and --fixed"
+            "--split, --domains and --reverse go with --pairs; "
+            "to reverse one pair, swap --moving and --fixed"
         )
     from mdjrs.api import cohort
     from mdjrs.api.matcher import Matcher
@@ -112,7 +127,9 @@ def register(flags: Namespace) -> None:
     if flags.pairs:
         matchers = Matcher.on_every_device(*how)
         selection = flags.split, flags.reverse
-        cohort.register_all(flags.pairs, flags.out, matchers, *selection, flags.overwrite)
+        cohort.register_all(
+            flags.pairs, flags.out, matchers, *selection, flags.overwrite, flags.domains
+        )
     elif count_volumes(flags.moving) > 1:
         cohort.register_volumes(inputs, flags.out, Matcher.on_every_device(*how), flags.overwrite)
     else:
@@ -139,7 +156,9 @@ def evaluate(flags: Namespace) -> None:
     from mdjrs.evaluation.results import headline
 
     selection = flags.split, flags.reverse, flags.labels
-    summary = evaluate(flags.pairs, flags.fields, flags.out, *selection, flags.overwrite)
+    summary = evaluate(
+        flags.pairs, flags.fields, flags.out, *selection, flags.overwrite, flags.domains
+    )
     print(headline(summary), *summary["warnings"], f"Report: {flags.out / 'report.html'}", sep="\n")
 
 
@@ -186,14 +205,16 @@ def declare_synthesize(commands: Commands) -> None:
     parser = add_command(commands, synthesize, "repaint a scan in the model's other domain")
     parser.add_argument("--model", type=Path, required=True, help=MODEL_HELP)
     parser.add_argument("--image", type=Path, required=True, help="a scan of the moving domain")
-    parser.add_argument("--reverse", action="store_true", help="the scan is of the fixed domain")
+    way = parser.add_mutually_exclusive_group()
+    way.add_argument("--reverse", action="store_true", help="the scan is of the fixed domain")
+    _add_domains(way, "the scan's own and the one to paint")
     _add_output(parser, "file")
 
 
 def synthesize(flags: Namespace) -> None:
     from mdjrs.api.synthesize import synthesize
 
-    synthesize(flags.model, flags.image, flags.out, flags.reverse, flags.overwrite)
+    synthesize(flags.model, flags.image, flags.out, flags.reverse, flags.overwrite, flags.domains)
 
 
 def declare_inspect(commands: Commands) -> None:
@@ -225,11 +246,12 @@ def declare_check(commands: Commands) -> None:
         default=Path("contact_sheet.png"),
         help="the picture to write (default: %(default)s)",
     )
+    _add_domains(parser, "the two to check (default: all)")
     add_overwrite(parser)
 
 
 def check(flags: Namespace) -> None:
     from mdjrs.api.check import check
 
-    rows = check(flags.pairs, flags.out, flags.overwrite)
+    rows = check(flags.pairs, flags.out, flags.overwrite, flags.domains)
     print(f"{rows} rows, no faults. Contact sheet: {flags.out}")

@@ -13,7 +13,7 @@ def migrated(settings: dict[str, Any]) -> dict[str, Any]:
         return settings
     method = settings.get("method", "mdjrs")
     kept = {key: value for key, value in settings.items() if _read_in_format_1(method, key)}
-    return kept | {"format_version": 2}
+    return {"size": "small", "data.blank_background": False} | kept | {"format_version": 2}
 
 
 def _read_in_format_1(method: str, key: str) -> bool:

@@ -23,6 +23,8 @@ class Section(BaseModel):
 class Data(Section):
     pairs: str | None = None
     """A manifest, image list, Learn2Reg JSON file, or folder with `trainA` and `trainB`."""
+    domains: tuple[str, str] | None = None
+    """The moving and the fixed domain, for a manifest with a row a scan and a `domain` column."""
     builtin: Literal["phantom", "shapes"] = "phantom"
     """What is generated when `pairs` is not given."""
     builtin_cases: tuple[Count, Count, Count] = (64, 8, 16)
@@ -41,8 +43,12 @@ class Data(Section):
     """Rows and columns of a training slice. Derived from the data if not given."""
     intensity: Literal["range", "zscore"] = "range"
     """Scale tissue to about 0 to 1, or z-score it. Neither clips."""
+    blank_background: bool = True
+    """Hide tables and all else outside the body from the networks. Off with `align: none`."""
     align: Literal["none", "translation", "refinement"] = "refinement"
     """How far training pairs are aligned, without labels, before they are cut up."""
+    label_ids: list[int] = []
+    """The labels that `loss.dice` trains on. If not given, all that the training pairs have."""
     cache: str | None = None
     """A folder in which runs share their aligned pairs. By default each run aligns its own."""
     realign: bool = True
@@ -65,8 +71,8 @@ class Generator(Section):
     """Channels at full resolution; four times as many in the residual blocks."""
     blocks: Count = 3
     """Residual blocks."""
-    halvings: Annotated[int, Field(ge=1, le=4)] = 3
-    """CycleGAN has 2. A third sees whole organs, and makes each block four times as cheap."""
+    halvings: Annotated[int, Field(ge=1, le=4)] = 2
+    """CycleGAN has 2. A third makes each block four times as cheap, and loses fine detail."""
     norm: Literal["none", "instance"] = "none"
     """Instance norm is CycleGAN's, but gives each slice its own brightness."""
     skips: bool = True
@@ -76,9 +82,9 @@ class Generator(Section):
 
 
 class Discriminator(Section):
-    width: Count = 8
+    width: Count = 16
     """Channels in the first layer of the image discriminators and of Dφ."""
-    layers: Annotated[int, Field(ge=1, le=4)] = 2
+    layers: Annotated[int, Field(ge=1, le=4)] = 3
     """Halvings in each PatchGAN; 3 gives the 70 by 70 one."""
     pool: Annotated[int, Field(ge=0)] = 50
     """Earlier synthetic images that the discriminators keep seeing."""
@@ -136,14 +142,19 @@ class Loss(Section):
     """Start from `sigma_p`, raise it while fields fold and lower it while they do not."""
     known_field: Weight = 5
     """Registrar: error against the field that made the pair, where that is known."""
+    dice: Weight = 0
+    """Registrar: one less the soft Dice, on training pairs that have labels. This is the only
+    setting under which labels train anything, and a run that used it says so."""
     adversarial: Weight | None = None
-    """Generators: least-squares GAN. If not given, 0.1 beside `paired`, and otherwise 1."""
+    """Generators: least-squares GAN. If not given, it is 1."""
     cycle: Weight | None = None
-    """Generators: L1 after a round trip. If not given, 2 or 10 likewise."""
+    """Generators: L1 after a round trip. If not given, it is 10."""
     identity: Weight | None = None
-    """Generators: L1 on an image already in the target domain. If not given, 0 or 5 likewise."""
+    """Generators: L1 on an image already in the target domain. If not given, it is 0 when
+    `paired` is on, and 5 when it is off."""
     paired: Weight = 10
-    """Generators: L1, and a fifth as much local correlation, against the aligned partner."""
+    """Generators: L1 and local correlation against the aligned partner, weighed at each voxel by
+    how far the alignment can be trusted there."""
     structure: Weight = 2.5
     """Generators: MIND distance between an image and its translation."""
     dadv: Weight = 0.05
@@ -181,11 +192,11 @@ class Gate(Section):
 
 
 class Shares(Section):
-    pretrain: Weight = 0.3
+    pretrain: Weight = 0.15
     """The registrar on real pairs."""
-    warmup: Weight = 0.35
-    """The generators alone."""
-    joint: Positive = 0.35
+    warmup: Weight = 0.6
+    """The CycleGAN alone."""
+    joint: Positive = 0.25
     """Everything together."""
 
 
@@ -199,13 +210,13 @@ class Train(Section):
     """Slices a step on each rank."""
     slab: Annotated[int, Field(ge=4)] = 16
     """Slices in the one volume a step that a 3D registrar trains on."""
-    generator_rate: Positive = 1.5e-3
+    generator_rate: Positive = 6e-4
     """Adam's learning rate for generators and discriminators."""
-    generator_momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    generator_momentum: Annotated[float, Field(ge=0, lt=1)] = 0.5
     """Adam's β1 for the generators. It is 0.5 for discriminators and 0.9 for the registrar."""
     registrar_rate: Positive = 1e-3
     """Adam's learning rate for the registrar."""
-    joint_rate: Positive = 0.3
+    joint_rate: Positive = 0.2
     """A factor on both rates in the joint stage, which refines what the others learnt."""
     decay: bool = True
     """Lower the rates to zero over the second half of each stage."""
@@ -257,6 +268,9 @@ class Config(Section):
     `slir`, `umdir`, `nemar`, `adsn` and `cyclemorph`; or your own, as `package.module:Class`."""
     options: dict[str, Any] = {}
     """The method's own settings, each set as `options.NAME`."""
+    size: Literal["auto", "small", "large"] = "auto"
+    """The defaults of `data.resolution_px`, the GAN's widths, depth and rate, and `train.batch`.
+    `auto` is `large` on a GPU of 10 GB or more with 10 minutes or more, and otherwise `small`."""
     data: Data = Data()
     augment: Augment = Augment()
     generator: Generator = Generator()
@@ -279,6 +293,8 @@ class Config(Section):
     def _agree(self) -> Self:
         if self.data.fold >= (self.data.folds or 1):
             raise ValueError("data.fold must be less than data.folds")
+        if self.data.domains and len({name.casefold() for name in self.data.domains}) < 2:
+            raise ValueError("data.domains must name two different domains")
         if self.loss.auto_sigma_p and not self.loss.sigma_p:
             raise ValueError("loss.auto_sigma_p needs a loss.sigma_p above 0 to start from")
         return self

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
+from mdjrs.config.plan import PlannedData
 from mdjrs.config.schema import Augment
 from mdjrs.data.batch import Batch, Draw
 from mdjrs.data.domains import Images
@@ -23,32 +24,39 @@ WARP_STRIDE, WARP_SQUARINGS = 4, 5
 
 
 def make_batch(
-    cuts: Mapping[str, Tensor], draw: Draw, size_px: Sequence[int], augment: Augment
+    cuts: Mapping[str, Tensor], draw: Draw, data: PlannedData, augment: Augment
 ) -> Batch:
     """Each cut is shaped (count, layers, depth, rows, columns).
 
     `own` is always there. `stranger` replaces its X, and `partner` gives the partners.
     """
-    points = _placements(cuts["own"], size_px, augment)
+    points = _placements(cuts["own"], data.size_px, augment)
 
     def placed(role: str) -> Layers:
         cut = cuts[role]
         layers = fields.sample(cut.flatten(1, 2), points)
-        return Layers.split(layers.unflatten(1, cut.shape[1:3]) if draw.depth else layers)
+        layers = layers.unflatten(1, cut.shape[1:3]) if draw.depth else layers
+        return Layers.split(layers, len(data.label_ids))
 
     own = placed("own")
-    images = Images(placed("stranger").x if "stranger" in cuts else own.x, own.y)
+    moving = placed("stranger") if "stranger" in cuts else own
+    images, organs = Images(moving.x, own.y), Images(moving.x_organs, own.y_organs)
     augmented = partners = Images.split(_recoloured(images.joined(), augment.gamma))
-    valid, field = own.valid, None
+    valid, field, partner_organs = own.valid, None, organs
     if "partner" in cuts:
         other = placed("partner")
-        partners = Images(other.x, other.y)
+        partners, partner_organs = Images(other.x, other.y), Images(other.x_organs, other.y_organs)
     elif draw.partner == "warp":
         field, backward = _warps(own.motion, augment.warp_px)
-        partners = Images(*fields.warp(torch.cat(augmented, 1), backward).chunk(2, 1))
+        layers = *augmented, *organs
+        warped = fields.warp(torch.cat(layers, 1), backward)
+        x, y, x_organs, y_organs = warped.split([layer.shape[1] for layer in layers], 1)
+        partners, partner_organs = Images(x, y), Images(x_organs, y_organs)
         shape = field.shape[2:]
         valid = valid * fields.inside(fields.identity(shape, field.device) + field, shape)
-    return Batch(images, augmented, partners, valid, own.body, field)
+    return Batch(
+        images, augmented, partners, valid, own.body, own.trust, organs, partner_organs, field
+    )
 
 
 def _uniform(like: Tensor, shape: Sequence[int], low: float, high: float) -> Tensor:

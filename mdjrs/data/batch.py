@@ -29,5 +29,8 @@ class Batch:
     partners: Images  # a second real image of each domain; `augmented` if none was asked for
     valid: Tensor  # where both scans were taken
     body: Tensor
+    trust: Tensor  # from 0 to 1: how surely `images` show the same thing in both domains
+    organs: Images  # of `images`, a channel a label; none unless `loss.dice` is on
+    partner_organs: Images
     field: Tensor | None  # what aligns `partners` to `images`, where that is known
     shared: dict[str, Any] = dataclasses.field(default_factory=dict)  # for the next phase

@@ -91,6 +91,13 @@ def read_placed(labels: ImageLike, image: Scan | None) -> Scan:
     return scan
 
 
+def read_labels(side: Side) -> Scan:
+    """A scan's labels, for a caller that does not hold the scan."""
+    if side.labels is None:
+        raise InputError(f"{side.image} has no labels")
+    return read_placed(side.labels, read_scan(side.image))
+
+
 def require_placed(labels: Scan, image: Scan | None, name: str) -> None:
     """Labels may have a grid of their own, if they mark the same place as their image."""
     if not labels.array.any():

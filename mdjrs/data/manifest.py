@@ -6,12 +6,14 @@ import logging
 import random
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 from mdjrs.data import learn2reg
 from mdjrs.data.cases import SPLITS, Case, Side
+from mdjrs.data.named_domains import on_offer, pair_by_domain
 from mdjrs.errors import InputError
 from mdjrs.io import pictures
 from mdjrs.io.images import ITK_VOLUMES
@@ -44,6 +46,7 @@ class Manifest:
     cases: list[Case]
     faults: list[str] = field(default_factory=list)
     column_faults: list[str] = field(default_factory=list)  # The faults that spoil every row.
+    domains: dict[Case, str] = field(default_factory=dict)  # Of each row, if there are several.
 
     @property
     def default_split(self) -> str:
@@ -73,14 +76,30 @@ class Manifest:
         return [case.reversed() for case in cases] if reverse else cases
 
 
-def read_manifest(path: Path) -> Manifest:
-    """Faults in single rows are collected, so that all can be shown at once."""
+def read_manifest(
+    path: Path, domains: Sequence[str] | None = None, needs_pairs: bool = True
+) -> Manifest:
+    """Faults in single rows are collected, so that all can be shown at once.
+
+    `domains` are the moving and the fixed one, for a manifest that names each scan's.
+    """
     if path.is_dir():
         manifest = Manifest(path, "unpaired", _unpaired_cases(path))
     elif path.suffix.lower() == ".json":
         manifest = Manifest(path, "pairs", learn2reg.read_cases(path))
     else:
         manifest = _read_csv(path)
+    if manifest.domains:
+        if domains is None and needs_pairs:
+            raise InputError(
+                f"{path} has a row a scan, and {on_offer(manifest.domains)}. Name the moving and "
+                "the fixed one: --domains A,B, or in training --set data.domains=[A,B]"
+            )
+        cases, faults = pair_by_domain(manifest.domains, domains)
+        kind: Literal["pairs", "images"] = "pairs" if domains else "images"
+        manifest = replace(manifest, kind=kind, cases=cases, faults=manifest.faults + faults)
+    elif domains:
+        raise InputError(f"domains were named, but {path} has no column 'domain' with two or more")
     return replace(manifest, faults=manifest.faults + _repeats(manifest.cases))
 
 
@@ -90,7 +109,8 @@ def _read_csv(path: Path) -> Manifest:
     paired = set(PAIR_COLUMNS) <= columns
     required = PAIR_COLUMNS if paired else IMAGE_COLUMNS
     extras = [f"{side}_{extra}" for side in required[1:] for extra in EXTRAS] if paired else EXTRAS
-    column_faults = _near_misses(path, list(rows.values()), {*required, *extras, "split"})
+    optional = ("split",) if paired else ("split", "domain")
+    column_faults = _near_misses(path, list(rows.values()), {*required, *extras, *optional})
     faults = list(column_faults)
 
     def side(row: Row, image: str, prefix: str) -> Side:
@@ -113,7 +133,10 @@ def _read_csv(path: Path) -> Manifest:
         else:
             moving = fixed = side(row, "image", "")
         cases.append(Case(row["subject"], moving, fixed, split, line))
-    return Manifest(path, "pairs" if paired else "images", cases, faults, column_faults)
+    domains = {case: rows[case.line or 0].get("domain", "") for case in cases}
+    several = not paired and len({name.casefold() for name in domains.values()}) > 1
+    kind: Literal["pairs", "images"] = "pairs" if paired else "images"
+    return Manifest(path, kind, cases, faults, column_faults, domains if several else {})
 
 
 def _near_misses(path: Path, rows: list[Row], known: set[str]) -> list[str]:

@@ -11,11 +11,13 @@ import numpy as np
 from mdjrs.config.loading import Settings, build_config, build_plan, given_settings
 from mdjrs.config.plan import Plan
 from mdjrs.config.schema import Config, Data
+from mdjrs.config.sizes import sizes
 from mdjrs.data.prepare import SIDE_MULTIPLE, framed_corners_mm, network_source
-from mdjrs.data.source import Source
+from mdjrs.data.source import AIR_HU, Source
 from mdjrs.errors import InputError
 
 LEAST_SIDE_PX = 32
+USUAL_SPREAD = 0.06  # In tissue ranges. A few training scans may happen to be more alike.
 AIR_MARGIN = 1.05
 SLICE_STEP_PX = 2  # Slices lie this many pixels apart, as scanners' are thicker than fine.
 
@@ -27,15 +29,24 @@ class Look:
     offset: float  # With `scale`, from network values to real units.
     scale: float
     tissue_range: list[float]  # In real units.
-    profile: list[float]
+    profile: list[float]  # The body's deciles.
+    spread: float = USUAL_SPREAD  # How far from `profile` a training scan's deciles may lie.
 
     @classmethod
     def of(cls, sources: Sequence[Source], data: Data) -> Look:
         scaled = [network_source(source, data) for source in sources]
         offset, scale = np.median([(source.offset, source.scale) for source in scaled], axis=0)
         tissue = np.median([(s.offset, s.offset + s.scale) for s in sources], axis=0)
-        profile = np.median([source.profile() for source in sources], axis=0)
-        return cls(float(offset), float(scale), tissue.tolist(), profile.tolist())
+        profiles = np.array([source.profile() for source in sources])
+        profile = np.median(profiles, axis=0)
+        spread = max(float(np.abs(profiles - profile).mean(1).max()), USUAL_SPREAD)
+        return cls(float(offset), float(scale), tissue.tolist(), profile.tolist(), spread)
+
+    def strangeness(self, source: Source) -> float:
+        """About 1 or less for a scan of this domain. Only CT is like CT."""
+        if (source.offset == AIR_HU) != (self.tissue_range[0] == AIR_HU):
+            return math.inf
+        return float(np.abs(source.profile() - self.profile).mean() / self.spread)
 
 
 @dataclass(frozen=True)
@@ -44,21 +55,29 @@ class Survey:
 
     kind: str
     sources: Sequence[Source]
+    label_ids: Sequence[int] = ()  # Read only if labels are to train.
 
     @property
     def dims(self) -> int:
         return self.sources[0].grid.dims
 
 
-def plan(config: Config, survey: Survey, method_defaults: Callable[[Config], Settings]) -> Plan:
-    """What the user set wins over the method's defaults, and those over the schema's."""
+def plan(
+    config: Config, survey: Survey, method_defaults: Callable[[Config], Settings], gpu_gb: float = 0
+) -> Plan:
+    """What the user set wins over the method's defaults, those over the size's, and those over
+    the schema's."""
     require_dims(config, survey.dims)
-    settings = {"registrar.dims": survey.dims} | given_settings(config)
+    size = sizes(config, gpu_gb)
+    settings = {"registrar.dims": survey.dims} | given_settings(config) | {"size": size["size"]}
     settings["train.minutes"], _ = config.budget()
     settings["data.align"] = align = _possible_alignment(config.data, survey)
     if align != "refinement":
         settings["loss.paired"] = 0
-    settings = method_defaults(build_config(settings)) | settings
+    settings["data.label_ids"] = _ids_to_train_on(config, survey)
+    if align == "none":
+        settings["data.blank_background"] = False
+    settings = size | method_defaults(build_config(settings)) | settings
     return build_plan(settings | _layout(build_config(settings).data, survey.sources))
 
 
@@ -71,6 +90,17 @@ def require_dims(config: Config, dims: int) -> None:
         )
     if dims == 3 and config.loss.cauchy_riemann and config.registrar.dims != 2:
         raise InputError("loss.cauchy_riemann is defined in 2D only; set registrar.dims=2")
+
+
+def _ids_to_train_on(config: Config, survey: Survey) -> list[int]:
+    if not config.loss.dice:
+        return []
+    ids = config.data.label_ids or list(survey.label_ids)
+    if not set(ids) & set(survey.label_ids):
+        raise InputError(
+            "loss.dice needs training pairs with both label maps, and ids that they hold"
+        )
+    return ids
 
 
 def _possible_alignment(data: Data, survey: Survey) -> str:

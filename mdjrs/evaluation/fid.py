@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub import hf_hub_download
 from pytorch_fid.inception import InceptionV3
 from safetensors.torch import load_file
 from torch import Tensor, nn
@@ -13,6 +13,7 @@ from torchvision.models import inception_v3
 from mdjrs.config.schema import WEIGHT_FILES
 from mdjrs.errors import InputError
 
+REVISIONS = {"timm/inception_v3.tv_in1k": "393d84cc85c467d8fbc0dc81a65c04e87a32572c"}
 HOW_TO_GET_WEIGHTS = (
     "On a machine with a network, run `hf download timm/inception_v3.tv_in1k model.safetensors`, "
     "copy the file here and pass --set gate.weights=FILE. "
@@ -66,10 +67,8 @@ def _load(weights: str) -> nn.Module:
     if not file.is_file():
         if file.suffix in WEIGHT_FILES:
             raise FileNotFoundError("there is no such file")
-        cached = try_to_load_from_cache(weights, "model.safetensors")
-        file = Path(
-            cached if isinstance(cached, str) else hf_hub_download(weights, "model.safetensors")
-        )
+        # A revision that is pinned and cached needs no network.
+        file = Path(hf_hub_download(weights, "model.safetensors", revision=REVISIONS.get(weights)))
     state = (
         load_file(file)
         if file.suffix == ".safetensors"

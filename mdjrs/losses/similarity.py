@@ -9,6 +9,8 @@ from torch import Tensor
 from mdjrs.geometry.descriptors import mind as describe
 from mdjrs.geometry.filters import box_mean
 
+CORRELATION_SHARE = 0.2  # Of the paired distance, beside L1's 1.
+
 
 def masked_mean(values: Tensor, mask: Tensor | None = None) -> Tensor:
     """One mean a sample, shaped to broadcast against `values`."""
@@ -50,9 +52,13 @@ def local_ncc(a: Tensor, b: Tensor, mask: Tensor | None = None, window: int = 9)
     return -masked_mean(_local_correlation(a, b, window), mask).mean()
 
 
-def paired_distance(a: Tensor, b: Tensor, mask: Tensor, body: Tensor) -> Tensor:
-    """For a synthetic image and its aligned partner. Under L1 alone a generator paints a blur."""
-    return l1(a, b, mask) + 0.2 * (1 + local_ncc(a, b, body))
+def paired_distance(a: Tensor, b: Tensor, trust: Tensor, body: Tensor) -> Tensor:
+    """For a synthetic image and its aligned partner. With little `trust`, it is small.
+
+    Under L1 alone a generator paints a blur, so the body's local correlation counts too.
+    """
+    decorrelation = masked_mean(trust * (1 - _local_correlation(a, b, window=9)), body).mean()
+    return (trust * (a - b).abs()).mean() + CORRELATION_SHARE * decorrelation
 
 
 def squared_local_ncc(a: Tensor, b: Tensor, mask: Tensor | None = None, window: int = 9) -> Tensor:
@@ -67,6 +73,15 @@ def ssim_loss(a: Tensor, b: Tensor, mask: Tensor | None = None, window: int = 7)
     return masked_mean(
         1 - brightness * (2 * covariance + 9e-4) / (var_a + var_b + 9e-4), mask
     ).mean()
+
+
+def dice_loss(a: Tensor, b: Tensor, mask: Tensor) -> Tensor:
+    """One less the soft Dice, with a channel a label, over the labels that both maps have."""
+    a, b = a * mask, b * mask
+    size_a, size_b, shared = (volume.flatten(2).sum(2) for volume in (a, b, torch.minimum(a, b)))
+    present = (size_a > 1) & (size_b > 1)
+    missed = 1 - 2 * shared / (size_a + size_b).clamp(min=1)
+    return (missed * present).sum() / present.sum().clamp(min=1)
 
 
 def mind(a: Tensor, b: Tensor, mask: Tensor | None = None) -> Tensor:

@@ -22,7 +22,6 @@ from mdjrs.networks.layers import as_slices
 
 # With a 3D registrar the generators train on thin slabs, which cost them no more than slices.
 FEEDBACK_DEPTH = 4
-WEIGHTS_BESIDE_PAIRS = {"adversarial": 0.1, "cycle": 2.0, "identity": 0.0}
 
 
 class MdjrsNet(CycleGanMethod, RegistrarMethod):
@@ -35,8 +34,8 @@ class MdjrsNet(CycleGanMethod, RegistrarMethod):
 
     @classmethod
     def defaults(cls, config: Config) -> Settings:
-        """Without aligned pairs, weak weights learn no contrast, so they are CycleGAN's own."""
-        weights = WEIGHTS_BESIDE_PAIRS if config.loss.paired else CYCLEGAN_WEIGHTS
+        """Aligned pairs do the identity term's work, which saves a third of the painting."""
+        weights = CYCLEGAN_WEIGHTS | ({"identity": 0} if config.loss.paired else {})
         return flatten({"loss": weights}) | super().defaults(config)
 
     def optimisers(self) -> dict[nn.Module, Adam]:
@@ -55,10 +54,7 @@ class MdjrsNet(CycleGanMethod, RegistrarMethod):
         on_real_pairs = Phase(registrar, self.real_pair_terms, real_pairs)
         on_synthetic = Phase(registrar, self.synthetic_pair_terms, self.misaligned(), on_real_pairs)
         cyclegan = Phase(generators, self.generator_terms, self.slices())
-        warmup: tuple[Phase, ...] = (cyclegan, self.discriminator_phase())
-        synthesis = warmup
-        if weights.paired:
-            warmup = (Phase(generators, self.supervised_terms, self.slices()),)
+        synthesis = warmup = (cyclegan, self.discriminator_phase())
         if weights.dadv or weights.dc:
             feedback = Phase(generators, self.joint_generator_terms, self.feedback_draw())
             judges = Phase((self.discriminators, self.field_discriminator), self.judge_terms)
@@ -78,11 +74,15 @@ class MdjrsNet(CycleGanMethod, RegistrarMethod):
 
     def real_pair_terms(self, batch: Batch) -> Terms:
         """Both domains as one batch, so that one registrar serves both directions."""
-        return self.registration_terms(batch.partners.joined(), batch.images.joined(), batch)
+        organs = batch.partner_organs.joined(), batch.organs.joined()
+        return self.registration_terms(
+            batch.partners.joined(), batch.images.joined(), batch, organs
+        )
 
     def synthetic_pair_terms(self, batch: Batch) -> Terms:
         synthetic = self.repaint(batch.partners)
-        return self.registration_terms(synthetic.joined(), batch.images.joined(), batch)
+        organs = batch.partner_organs.swapped().joined(), batch.organs.joined()
+        return self.registration_terms(synthetic.joined(), batch.images.joined(), batch, organs)
 
     def generator_terms(self, batch: Batch) -> Terms:
         terms, fakes, _ = self.cyclegan_terms(batch)
@@ -94,17 +94,13 @@ class MdjrsNet(CycleGanMethod, RegistrarMethod):
         twins = cycled if self.plan.feedback.synthetic == "cycle" else fakes
         return terms | self.anatomy_terms(batch, fakes) | self.feedback_terms(batch, twins)
 
-    def supervised_terms(self, batch: Batch) -> Terms:
-        """Aligned pairs teach faster than a cycle does, at a third of the cost a step."""
-        return self.anatomy_terms(batch, self.repaint(batch.augmented))
-
     def anatomy_terms(self, batch: Batch, fakes: Images) -> Terms:
         """Each is a sum over the two domains."""
         weights, painted = self.plan.loss, fakes.joined()
         terms: Terms = {}
         if weights.paired:
-            valid, body = (torch.cat([w, w]) for w in (batch.valid, batch.valid * batch.body))
-            distance = paired_distance(painted, batch.images.joined(), valid, body)
+            trust, body = (torch.cat([layer, layer]) for layer in (batch.trust, batch.body))
+            distance = paired_distance(painted, batch.images.joined(), trust, body)
             terms["paired"] = (weights.paired, len(Domain) * distance)
         if weights.structure:
             distance = mind(as_slices(painted), as_slices(batch.images.swapped().joined()))

@@ -2,32 +2,56 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from mdjrs.config.plan import Plan
-from mdjrs.data.domains import Domain
+from mdjrs.data.domains import Domain, Images
 from mdjrs.data.planning import Look
-from mdjrs.data.prepare import network_grid, network_source
-from mdjrs.data.source import Source
+from mdjrs.data.prepare import network_grid, network_views
+from mdjrs.data.source import Source, sources
 from mdjrs.errors import InputError
-from mdjrs.geometry import fields
-from mdjrs.geometry.filters import blur_across_slices
-from mdjrs.geometry.grid import Grid, Scan
-from mdjrs.geometry.transform import Flow, Transform, points_mm, resample
-from mdjrs.io.images import ImageLike, read_scan
+from mdjrs.geometry.grid import Scan
+from mdjrs.geometry.transform import Flow, Transform
+from mdjrs.io.images import ImageLike, name_of, read_scan
 from mdjrs.io.itk import to_itk
 from mdjrs.methods.base import Method
-from mdjrs.methods.model_file import MODEL_FILE as MODEL_FILE
 from mdjrs.methods.model_file import describe, read_model, write_model
-from mdjrs.networks.layers import as_slices, slicewise
+from mdjrs.methods.painter import SLICES_AT_ONCE, Painter
+from mdjrs.networks.layers import slicewise
+from mdjrs.registration.pipeline import starting_point
 
-SLICES_AT_ONCE = 32
+# Two scans' deciles must differ by this share of the two domains' to tell which is which.
+LEAST_EVIDENCE, PROFILE_NOISE = 0.3, 0.02
+# Limits of `Look.strangeness`: within the first a scan fits a domain, and past the last it cannot.
+# Past the second it is refused if the other domain is nearer by that same factor.
+FITTING, SUSPECT, FOREIGN = 1.2, 1.5, 3.5
+
+
+class TrainedRegistrar(nn.Module):
+    """R(G(x), y), with gradients. It takes the tensors that `Model.prepare` gives."""
+
+    def __init__(self, method: Method, moving_domain: Domain) -> None:
+        super().__init__()
+        self.method, self.moving_domain = method, moving_domain
+
+    def forward(self, moving: Tensor, fixed: Tensor) -> Tensor:
+        """From two (batch, 1, *space) images to a field. A 2D network keeps to the slices."""
+        pair = torch.cat([moving, fixed], 1)
+        if pair.ndim - 2 == self.method.plan.registrar.dims:
+            return self._predict(pair)
+        slabs = [slicewise(self._predict, some) for some in pair.split(SLICES_AT_ONCE, 2)]
+        return torch.cat([torch.zeros_like(fixed), torch.cat(slabs, 2)], 1)
+
+    def _predict(self, pair: Tensor) -> Tensor:
+        forward = self.moving_domain is Domain.X
+        return (self.method.field if forward else self.method.reverse_field)(*pair.chunk(2, 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,9 +75,22 @@ class Model:
     def needs_translation(self) -> bool:
         return self.plan.data.align != "none"
 
+    @property
+    def painter(self) -> Painter:
+        return Painter(self.method, self.looks)
+
     def domain_of_column(self, fixed: bool) -> Domain:
         """The domain of the training manifest's moving scans, or of its fixed ones."""
         return Domain.Y if fixed != self.plan.data.reverse else Domain.X
+
+    def reverses(self, domains: Sequence[str] | None) -> bool:
+        """Whether named domains stand the other way round than in training."""
+        if not (domains and (own := self.plan.data.domains)):
+            return False
+        given, trained = ([name.casefold() for name in names] for names in (domains, own))
+        if sorted(given) != sorted(trained):
+            raise InputError(f"the model's domains are {','.join(own)}, not {','.join(domains)}")
+        return given != trained
 
     def describe(self) -> dict:
         return describe(self.method, self.looks)
@@ -61,90 +98,39 @@ class Model:
     def save(self, path: Path) -> None:
         write_model(path, self.method, self.looks)
 
-    def _grid(self, source: Source) -> Grid:
-        data, dims = self.plan.data, source.grid.dims
-        if dims != len(data.spacing_mm):
-            raise InputError(
-                f"the model was trained on {len(data.spacing_mm)}D scans, and this one is {dims}D"
-            )
-        return network_grid(source, data)
+    def registrar(self, reverse: bool = False) -> TrainedRegistrar:
+        """For a moving scan of the manifest's moving domain, or with `reverse` its fixed one."""
+        return TrainedRegistrar(self.method, self.domain_of_column(fixed=reverse))
+
+    def prepare(self, moving: ImageLike, fixed: ImageLike) -> Images:
+        """Two scans as the registrar takes them: scaled, translated and on the networks' grid."""
+        pair = sources(read_scan(moving), read_scan(fixed), device=self.device)
+        return self._placed(*pair, starting_point(*pair, self))
 
     @torch.no_grad()
     def field(self, moving: Tensor, fixed: Tensor, moving_domain: Domain = Domain.X) -> Tensor:
-        """R(G(x), y), on the networks' grid. A 2D registrar moves no voxel off its slice."""
-        pair = torch.cat([moving, fixed], 1).to(self.device)
-
-        def predict(both: Tensor) -> Tensor:
-            forward = moving_domain is Domain.X
-            return (self.method.field if forward else self.method.reverse_field)(*both.chunk(2, 1))
-
-        if pair.ndim - 2 == self.plan.registrar.dims:
-            return predict(pair).to(fixed.device)
-        in_plane = torch.cat(
-            [slicewise(predict, some) for some in pair.split(SLICES_AT_ONCE, 2)], 2
-        )
-        return torch.cat([torch.zeros_like(in_plane[:, :1]), in_plane], 1).to(fixed.device)
+        registrar = TrainedRegistrar(self.method, moving_domain)
+        return registrar(moving.to(self.device), fixed.to(self.device)).to(fixed.device)
 
     def flow(self, moving: Source, fixed: Source, start: Transform, moving_domain: Domain) -> Flow:
         """The deformation between the fixed scan and the moving scan as `start` places it."""
-        grid, data = self._grid(fixed), self.plan.data
-        a, b = (
-            network_source(moving, data).view(grid, start),
-            network_source(fixed, data).view(grid),
-        )
-        return Flow(self.field(a.image, b.image, moving_domain), grid)
+        field = self.field(*self._placed(moving, fixed, start), moving_domain)
+        return Flow(field, network_grid(fixed, self.plan.data))
 
-    @torch.no_grad()
-    def _paint(self, source: Source, domain: Domain) -> tuple[Tensor, Tensor, Grid]:
-        """The real and the synthetic scan, in network values, on the source's own slices."""
-        if not self.method.synthesises:
-            raise InputError(f"a '{self.plan.method}' model has no generators to synthesise with")
-        grid = self._grid(source)
-        spacing_mm = [*source.grid.spacing_along(grid.axes)[:-2], *grid.spacing_mm[-2:]]
-        box = Grid.covering(source.grid.corners_mm, grid.axes, spacing_mm)
-        grid = box.window(np.full(box.dims, -1.0), tuple(side + 2 for side in box.shape))
-        image = network_source(source, self.plan.data).view(grid).image.to(self.device)
-        slices = [
-            self.method.translate(some, domain) for some in as_slices(image).split(SLICES_AT_ONCE)
-        ]
-        both = torch.cat([image, torch.cat(slices).view_as(image)]).to(source.image.device)
-        if grid.dims == 3:  # Slices are painted one by one, which leaves stripes between them.
-            both = blur_across_slices(both, float(grid.spacing_mm[-1] / grid.spacing_mm[0]))
-        return both[:1], both[1:], grid
+    def _placed(self, moving: Source, fixed: Source, start: Transform) -> Images:
+        x, y = network_views(moving, fixed, start, self.plan.data)
+        return Images(x.image, y.image)
 
     def with_likeness(self, source: Source, domain: Domain) -> Source:
-        """Add the scan as it looks in each domain. Both come from the networks' grid, so that
-        one is no sharper than the other."""
-        real, synthetic, grid = self._paint(source, domain)
-        both = torch.cat([real, synthetic] if domain is Domain.X else [synthetic, real], 1)
-        voxels = fields.map_points(grid.inverse, points_mm(source.grid, both.device))
-        return replace(source, likeness=fields.sample(both, voxels))
+        return replace(source, likeness=self.painter.likeness(source, domain))
 
     def moving_domain(self, moving: Source, fixed: Source, otherwise: Domain) -> Domain:
         """The moving scan's domain, as far as the intensities leave no doubt."""
         usual = np.subtract(self.looks[Domain.X].profile, self.looks[Domain.Y].profile)
-        evidence = (moving.profile() - fixed.profile()) @ usual / (usual @ usual + 0.02)
-        if abs(evidence) <= 0.3:
+        evidence = (moving.profile() - fixed.profile()) @ usual / (usual @ usual + PROFILE_NOISE)
+        if abs(evidence) <= LEAST_EVIDENCE:
             return otherwise
         return Domain.X if evidence > 0 else Domain.Y
-
-    def repainted(self, source: Source, domain: Domain) -> Source:
-        """The source's synthetic twin, scaled as a real scan of the other domain would be."""
-        _, synthetic, grid = self._paint(source, domain)
-        other = self.looks[domain.other]
-        voxels = fields.map_points(grid.inverse, points_mm(source.grid, synthetic.device))
-        real_units = fields.sample(synthetic, voxels) * other.scale + other.offset
-        low, high = other.tissue_range
-        return replace(
-            source, image=(real_units - low) / (high - low), offset=low, scale=high - low
-        )
-
-    def synthesize_scan(self, image: ImageLike, reverse: bool = False) -> Scan:
-        scan = read_scan(image)
-        own = self.domain_of_column(fixed=reverse)
-        _, synthetic, grid = self._paint(Source.of(scan), own)
-        real_units = synthetic * self.looks[own.other].scale + self.looks[own.other].offset
-        return resample(Scan(real_units[0, 0].numpy(), grid), scan.grid)
 
     def synthesize(self, image: ImageLike, reverse: bool = False) -> sitk.Image:
         """Repaint a scan of the manifest's moving domain, or with `reverse` its fixed one.
@@ -153,6 +139,29 @@ class Model:
         """
         scan = self.synthesize_scan(image, reverse)
         return to_itk(scan.array, scan.grid)
+
+    def synthesize_scan(self, image: ImageLike, reverse: bool = False) -> Scan:
+        painter, scan = self.painter, read_scan(image)
+        self._require_domain(Source.of(scan), reverse, name_of(image, "the image"))
+        return painter.scan(scan, self.domain_of_column(fixed=reverse))
+
+    def _require_domain(self, source: Source, reverse: bool, name: str) -> None:
+        network_grid(source, self.plan.data)  # The number of dimensions comes first.
+        domain = self.domain_of_column(fixed=reverse)
+        told, other = (self.looks[d].strangeness(source) for d in (domain, domain.other))
+        if told <= min(FOREIGN, SUSPECT * max(other, 1)):
+            return
+        if other <= FITTING:
+            names = self.plan.data.domains or ("moving", "fixed")
+            column, opposite = reversed(names) if reverse else names
+            raise InputError(
+                f"{name} looks like the model's {opposite} scans, and not its {column} ones; "
+                f"{'leave out' if reverse else 'pass'} --reverse"
+            )
+        raise InputError(
+            f"{name} looks like neither of the model's two domains, so no flag would fit; "
+            "train a model on such scans, from this one with --init if you like"
+        )
 
 
 def load_model(

@@ -22,4 +22,5 @@ class RegistrarOnly(RegistrarMethod):
         return [Stage("register", 1, (Phase((self.registrar,), self.terms, self.misaligned()),))]
 
     def terms(self, batch: Batch) -> Terms:
-        return self.registration_terms(batch.partners.x, batch.images.y, batch)
+        organs = batch.partner_organs.x, batch.organs.y
+        return self.registration_terms(batch.partners.x, batch.images.y, batch, organs)

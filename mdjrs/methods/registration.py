@@ -9,13 +9,16 @@ from mdjrs.data.batch import Batch
 from mdjrs.geometry import fields
 from mdjrs.geometry.filters import resize
 from mdjrs.losses.regularity import REGULARISERS
-from mdjrs.losses.similarity import SIMILARITIES, l1
+from mdjrs.losses.similarity import SIMILARITIES, dice_loss, l1
 from mdjrs.methods.base import Method, Terms
 from mdjrs.networks.registrar import Registrar
 
 REGISTRAR_KEYS = (
     "registrar.",
-    *(f"loss.{name}" for name in (*SIMILARITIES, *REGULARISERS, "auto_sigma_p", "known_field")),
+    *(
+        f"loss.{name}"
+        for name in (*SIMILARITIES, *REGULARISERS, "auto_sigma_p", "known_field", "dice")
+    ),
 )
 # The automatic β rises by this factor in a step that folds, within this range of its start.
 AUTO_RAISE, AUTO_RANGE = 1.02, (1e-3, 1e3)
@@ -27,8 +30,15 @@ class RegistrarMethod(Method):
 
     registrar: Registrar
 
-    def registration_terms(self, moving: Tensor, fixed: Tensor, batch: Batch) -> Terms:
-        """`moving` and `fixed` hold the batch's samples once, or once for each domain."""
+    def registration_terms(
+        self,
+        moving: Tensor,
+        fixed: Tensor,
+        batch: Batch,
+        organs: tuple[Tensor, Tensor] | None = None,
+    ) -> Terms:
+        """`moving` and `fixed` hold the batch's samples once, or once for each domain, and
+        `organs` holds the labels of each."""
         weights = self.plan.loss
 
         def tiled(layer: Tensor) -> Tensor:
@@ -46,6 +56,12 @@ class RegistrarMethod(Method):
                 at_scale["known_field"] = (weights.known_field, error)
             for name, (weight, loss) in at_scale.items():
                 terms[name] = (weight, loss + terms[name][1] if name in terms else loss)
+        if organs and weights.dice:
+            moving_organs, fixed_organs = organs
+            missed = dice_loss(
+                fields.warp(moving_organs, scales[-1]), fixed_organs, tiled(batch.valid)
+            )
+            terms["dice"] = (weights.dice, missed)
         if weights.auto_sigma_p:
             beta = weights.sigma_p * self._steered(scales[-1])
             terms["sigma_p"] = (beta, terms["sigma_p"][1])

@@ -58,5 +58,6 @@ def box_plots(groups: Mapping[str, Mapping[str, Sequence[float]]]) -> Figure:
             axes.plot(dots, [position] * len(dots), "C0.", alpha=0.6)
         axes.set_yticks(range(1, len(values) + 1), list(values), parse_math=False)
         axes.set_ylim(len(values) + 0.6, 0.4)
-        axes.set_title(title, fontsize=10)
+        axes.set_xlabel(title)
+        axes.locator_params(axis="x", nbins=4)
     return figure

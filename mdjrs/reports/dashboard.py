@@ -53,7 +53,7 @@ def workspace(entity: str, project: str) -> workspaces.Workspace:
     ]
     contents["Images"] = [
         panels.MediaBrowser(media_keys=[key])
-        for key in ("val/images", "val/synthesis", "final/images")
+        for key in ("val/images", "val/synthesis", "val/labels", "final/images")
     ] + [panels.WeavePanelSummaryTable(table_name="final/cases")]
     contents["Variants compared"] = [
         *(

@@ -34,6 +34,7 @@ def write_report(
     summary: dict[str, Any],
     metrics: Sequence[Mapping[str, Any]] = (),
     config: str = "",
+    synthesis: np.ndarray | None = None,
 ) -> None:
     chart = None
     with expendable("The training curves"):
@@ -52,5 +53,6 @@ def write_report(
             cases=[(result.case.subject, result.scores) for result in results],
             curves=chart,
             config=config,
+            synthesis=synthesis,
         )
         write_json(scratch / "summary.json", summary)

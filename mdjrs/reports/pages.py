@@ -37,6 +37,8 @@ TITLES = {
     "synthesis_mae": "Synthesis error",
     "synthesis_ssim": "Synthesis SSIM",
     "synthesis_fid": "Synthesis FID",
+    "synthesis_fid_slices": "Slices behind that FID",
+    "synthesis_detail": "Fine detail, of real",
     "synthesis_drift_mm": "Anatomy moved, mm",
 }
 

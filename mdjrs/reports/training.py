@@ -29,10 +29,17 @@ class Glimpse:
     registration: dict[str, np.ndarray]
     determinant: np.ndarray
     synthesis: list[dict[str, np.ndarray]]  # A row for each direction.
+    labels: dict[str, np.ndarray]  # Moved and fixed, if the pair has them.
 
     @classmethod
     def of(
-        cls, model: Model, moving: Tensor, moved: Tensor, fixed: Tensor, determinant: Tensor
+        cls,
+        model: Model,
+        moving: Tensor,
+        moved: Tensor,
+        fixed: Tensor,
+        determinant: Tensor,
+        labels: Mapping[str, Tensor],
     ) -> Glimpse:
         """Each tensor is shaped (1, 1, *space), in the networks' values."""
         aligned = Images(_middle(moved).to(model.device), _middle(fixed).to(model.device))
@@ -47,7 +54,13 @@ class Glimpse:
             }
             rows.append({caption: _plain(image) for caption, image in row.items()})
         images = {"moving": moving, "moved": moved, "fixed": fixed}
-        return cls({name: _plain(i) for name, i in images.items()}, _plain(determinant), rows)
+        shown, maps = ({name: _plain(i) for name, i in some.items()} for some in (images, labels))
+        return cls(shown, _plain(determinant), rows, maps)
+
+    def overlay(self, intensity: str) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The fixed slice, and label maps to lay over it."""
+        picture = paint.grey(self.registration["fixed"], WINDOWS[intensity])
+        return _enlarged(picture), {name: _enlarged(ids) for name, ids in self.labels.items()}
 
 
 def draw_validation(glimpses: Sequence[Glimpse], intensity: str) -> Pictures:

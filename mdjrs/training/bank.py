@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from mdjrs.config.plan import PlannedData
 from mdjrs.config.schema import Augment
 from mdjrs.data.augment import make_batch
 from mdjrs.data.batch import Batch, Draw
@@ -55,11 +56,11 @@ class PairBank:
         }
 
     def batch(
-        self, draw: Draw, rng: np.random.Generator, size_px: Sequence[int], augment: Augment
+        self, draw: Draw, rng: np.random.Generator, data: PlannedData, augment: Augment
     ) -> Batch:
         """One batch on the device, for use outside a step."""
         cuts = {role: cut.to(self.device) for role, cut in self.cuts(draw, rng).items()}
-        return make_batch(cuts, draw, size_px, augment)
+        return make_batch(cuts, draw, data, augment)
 
     def _cut(self, pair: int, height: float, offset: int, depth: int) -> Tensor:
         """`depth` slices, padded to the bank's plane. Those past the pair's end are not valid."""

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+
 from mdjrs.config.plan import Plan
 from mdjrs.config.schema import Config
 from mdjrs.data.cases import SPLITS, Case, cross_validation, with_validation
@@ -42,7 +44,7 @@ class Corpus:
         path = Path(data.pairs) if data.pairs else folder.generated / "pairs.csv"
         if not data.pairs and not path.exists():
             write_generated(path.parent, GENERATORS[data.builtin], data.builtin_cases)
-        manifest = read_manifest(path)
+        manifest = read_manifest(path, data.domains)
         if faults := find_faults(manifest):
             raise InputError("\n  ".join([f"{path} has faults:", *faults]))
         if data.folds:
@@ -66,14 +68,19 @@ class Corpus:
         test = held_out("test", limit if manifest.kind == "images" else None)
         return cls(manifest, train, val, test, read_scan(train[0].fixed.image).grid.dims)
 
-    def survey(self, config: Config) -> tuple[Plan, list[Look]]:
+    def survey(self, config: Config, gpu_gb: float = 0) -> tuple[Plan, list[Look]]:
         """The plan for these scans, and each domain's look."""
         some = self.train[:: -(-len(self.train) // SURVEYED_CASES)]
         moving = [Source.of(read_scan(case.moving.image)) for case in some]
         fixed = [Source.of(read_scan(case.fixed.image)) for case in some]
-        survey = Survey(self.manifest.kind, moving + fixed)
-        planned = plan(config, survey, named_method(config.method).defaults)
+        survey = Survey(self.manifest.kind, moving + fixed, self._ids() if config.loss.dice else ())
+        planned = plan(config, survey, named_method(config.method).defaults, gpu_gb)
         return planned, [Look.of(sources, planned.data) for sources in (moving, fixed)]
+
+    def _ids(self) -> list[int]:
+        paths = {case.fixed.labels for case in self.train if case.moving.labels}
+        maps = (read_scan(path, labels=True).array for path in paths if path)
+        return sorted({int(label) for labels in maps for label in np.unique(labels)} - {0})
 
     def hold_split(self, record: Path) -> None:
         """Record which scans each split holds, or refuse a change since they were recorded."""
@@ -97,7 +104,7 @@ def check_data(configs: Mapping[str, Config]) -> None:
     """Raise what would stop any of these named runs, reading each data set only once."""
     dims: dict[str, int] = {}
     for name, config in configs.items():
-        key = config.data.model_dump_json(include={"pairs", "builtin", "folds"})
+        key = config.data.model_dump_json(include={"pairs", "domains", "builtin", "folds"})
         try:
             if key not in dims:
                 dims[key] = _checked_dims(config)

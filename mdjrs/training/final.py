@@ -7,19 +7,24 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from mdjrs.config.loading import build_plan, dump_config, flatten, shareable
 from mdjrs.data.cases import Case
+from mdjrs.data.domains import Domain
 from mdjrs.evaluation.cases import CaseResult, Truth, score_case
 from mdjrs.evaluation.fid import InceptionFeatures
 from mdjrs.evaluation.results import headline, summarise
 from mdjrs.evaluation.synthesis import SynthesisJudge
 from mdjrs.methods.model import Model, load_model
-from mdjrs.registration.pipeline import align, sources_of
+from mdjrs.registration.pair import Pair
+from mdjrs.registration.pipeline import Alignment, align_pairs
+from mdjrs.registration.request import Options
 from mdjrs.registration.result import on_grid
 from mdjrs.reports.evaluation import PICTURED_CASES, draw_case, write_report
 from mdjrs.reports.pictures.paint import write_picture
-from mdjrs.training.progress import Progress, map_with_progress
+from mdjrs.training.batches import in_batches, pairs_of
+from mdjrs.training.progress import Progress
 from mdjrs.training.ranks import Ranks
 from mdjrs.training.tracking import read_metrics
 from mdjrs.training.trainer import Trainer
@@ -40,6 +45,7 @@ def score_and_report(trainer: Trainer, started: float) -> dict[str, Any]:
     results, summary = score_model(model, getattr(corpus, split), trainer.inception, ranks)
     summary |= {"split": split, "stop_after": evaluation.stop_after}
     summary |= _describe(trainer.progress) | {"format_version": FORMAT_VERSION}
+    summary["trained_on_labels"] = trainer.plan.data.label_ids
     summary["warnings"] = _warnings(summary)
     summary["seconds"] = summary["seconds"] | {"since_launch": time.monotonic() - started}
     ranks.lead(lambda: _publish(trainer, results, summary))
@@ -50,12 +56,19 @@ def score_model(
     model: Model, cases: Sequence[Case], inception: InceptionFeatures | None, ranks: Ranks
 ) -> tuple[list[CaseResult], dict[str, Any]]:
     judge = SynthesisJudge(model, inception) if model.synthesises else None
-    results = map_with_progress(
-        "score",
-        lambda index: _score(model, cases[index], judge, draw=index < PICTURED_CASES),
-        range(len(cases)),
-        ranks,
-    )
+    settings = model.plan.evaluation
+
+    def score(batch: Sequence[Case]) -> list[CaseResult]:
+        pairs = pairs_of(batch, model.device)
+        by_network = whole = align_pairs(pairs, model, Options("network"))
+        if settings.stop_after != "network":
+            whole = align_pairs(pairs, model, Options(settings.stop_after))
+        return [
+            _score(model, case, pair, network, final, judge, case in cases[:PICTURED_CASES])
+            for case, pair, network, final in zip(batch, pairs, by_network, whole, strict=True)
+        ]
+
+    results = in_batches(score, cases, ranks, "score")
     summary = summarise(results)
     if judge:
         judge.features = [part for share in ranks.gather(judge.features) for part in share]
@@ -63,24 +76,28 @@ def score_model(
     return results, summary
 
 
-def _score(model: Model, case: Case, judge: SynthesisJudge | None, draw: bool) -> CaseResult:
-    settings = model.plan.evaluation
-    truth, (moving, fixed) = Truth.read(case, settings.labels), sources_of(case, model.device)
-    alignment = align(moving, fixed, model, stop_after="network")
-    stages, network_alone = dict(alignment.transforms), settings.stop_after == "network"
+def _score(
+    model: Model,
+    case: Case,
+    pair: Pair,
+    by_network: Alignment,
+    alignment: Alignment,
+    judge: SynthesisJudge | None,
+    draw: bool,
+) -> CaseResult:
+    truth = Truth.read(case, model.plan.evaluation.labels)
+    stages, network_alone = dict(by_network.transforms), alignment is by_network
     if not network_alone:
-        alignment = align(moving, fixed, model, stop_after=settings.stop_after)
         stages["search"] = alignment.transforms["search"]
     _, vectors_mm, _ = on_grid(alignment.transform, truth.fixed.grid, may_fold=network_alone)
     result = score_case(truth, vectors_mm, stages)
     result.scores["similarity_before"] = alignment.scores["before"]
     result.scores["similarity"] = alignment.score
+    twin = None
     if judge:
-        result.scores |= judge.judge(moving, fixed, alignment.transform)
-    if draw:
-        reverse = model.plan.data.reverse
-        synthetic = model.synthesize_scan(truth.moving, reverse) if judge else None
-        result.picture = draw_case(truth, vectors_mm, synthetic)
+        twin = model.painter.scan(truth.moving, Domain.X)
+        result.scores |= judge.judge(pair.moving, pair.fixed, alignment.transform, twin)
+    result.picture = draw_case(truth, vectors_mm, twin) if draw else None
     return result
 
 
@@ -97,6 +114,8 @@ def _describe(progress: Progress) -> dict[str, Any]:
 
 def _warnings(summary: dict[str, Any]) -> list[str]:
     found = [GATE_NEVER_OPENED] if summary["gate_open_share"] == 0 else []
+    if ids := summary["trained_on_labels"]:
+        found.append(f"This model is not label-free: loss.dice trained it on the labels {ids}.")
     network, start = summary.get("dice_network"), summary.get("dice_translation")
     if network is not None and start is not None and network < start:
         found.append(
@@ -113,7 +132,10 @@ def _publish(trainer: Trainer, results: Sequence[CaseResult], summary: dict[str,
         tracker.show(trainer.progress.step, "final", {"images": picture})
     title, manifest = f"Run {folder.path.resolve().name}", trainer.corpus.manifest.path
     config = dump_config(build_plan(flatten(shareable(trainer.plan))))
-    write_report(folder.path, title, manifest, results, summary, read_metrics(folder), config)
+    painted = folder.synthesis_picture
+    synthesis = np.asarray(Image.open(painted)) if painted.exists() else None
+    metrics = read_metrics(folder)
+    write_report(folder.path, title, manifest, results, summary, metrics, config, synthesis)
     tracker.publish(results, summary)
     shutil.rmtree(folder.prepared, ignore_errors=True)
     for warning in summary["warnings"]:

@@ -66,6 +66,11 @@ class RunFolder:
         return self.path / "generated"
 
     @property
+    def log(self) -> Path:
+        """What a study's run printed."""
+        return self.path / "log.txt"
+
+    @property
     def split(self) -> Path:
         return self.path / "split.json"
 

@@ -11,12 +11,13 @@ import numpy as np
 from mdjrs import __version__
 from mdjrs.config.plan import PlannedData
 from mdjrs.data.cases import Case
+from mdjrs.data.check import read_labels
 from mdjrs.data.prepare import Layers, write_prepared
-from mdjrs.geometry.transform import Transform
 from mdjrs.io.fingerprint import fingerprint
 from mdjrs.methods.model import Model
-from mdjrs.registration.pipeline import align, sources_of
-from mdjrs.training.progress import map_with_progress
+from mdjrs.registration.pipeline import align_pairs
+from mdjrs.registration.request import Options
+from mdjrs.training.batches import in_batches, pairs_of
 from mdjrs.training.ranks import Ranks
 
 
@@ -53,18 +54,27 @@ def _prepare(
     model: Model | None = None,
     deadline: float = math.inf,
 ) -> None:
-    def prepare(index: int) -> None:
+    def prepare(batch: Sequence[int]) -> list[None]:
         if time.monotonic() >= deadline:
-            return
-        moving, fixed = sources_of(cases[index], ranks.device)
-        start = aligned = Transform.identity(fixed.grid.dims)
+            return []
+        pairs = pairs_of([cases[index] for index in batch], ranks.device)
+        motions = [(pair.transform, pair.transform) for pair in pairs]
         if data.align != "none":
-            alignment = align(moving, fixed, model, stop_after=data.align)
-            start, aligned = alignment.transforms["translation"], alignment.transform
-        write_prepared(files[index], moving, fixed, start, aligned, data)
+            alignments = align_pairs(pairs, model, Options(data.align))
+            motions = [(found.transforms["translation"], found.transform) for found in alignments]
+        for index, pair, (start, aligned) in zip(batch, pairs, motions, strict=True):
+            case, labels = cases[index], None
+            if _labels_train(case, data):
+                labels = read_labels(case.moving), read_labels(case.fixed)
+            write_prepared(files[index], pair.moving, pair.fixed, start, aligned, data, labels)
+        return []
 
     missing = [index for index, sound in enumerate(ranks.map(_is_sound, files)) if not sound]
-    map_with_progress("realign" if model else "align", prepare, missing, ranks)
+    in_batches(prepare, missing, ranks, "realign" if model else "align")
+
+
+def _labels_train(case: Case, data: PlannedData) -> bool:
+    return bool(data.label_ids) and case.labelled
 
 
 def _is_sound(file: Path) -> bool:
@@ -77,7 +87,10 @@ def _is_sound(file: Path) -> bool:
 def _name(case: Case, data: PlannedData) -> str:
     """After all that a prepared pair depends on."""
     paths = [path for side in (case.moving, case.fixed) for path in (side.image, side.mask)]
+    paths += [case.moving.labels, case.fixed.labels] if _labels_train(case, data) else []
     contents = [path and fingerprint(path) for path in paths]
-    layout = data.model_dump(include={"spacing_mm", "size_px", "intensity", "align"})
+    layout = data.model_dump(
+        include={"spacing_mm", "size_px", "intensity", "align", "blank_background", "label_ids"}
+    )
     facts = __version__, Layers._fields, contents, layout
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]

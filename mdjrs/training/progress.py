@@ -2,13 +2,11 @@
 
 import math
 import sys
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from tqdm import tqdm
 
 from mdjrs.config.schema import Train
-from mdjrs.training.ranks import Item, Ranks, Result
 
 CLOCKS = ("total", "steps", "gate", "validation")
 
@@ -69,16 +67,3 @@ def progress_bar(name: str, total: float, shown: bool, done: float = 0) -> tqdm:
         miniters=0,
         bar_format="{desc:>9} {percentage:3.0f}%|{bar:24}| {elapsed}, {remaining} left{postfix}",
     )
-
-
-def map_with_progress(
-    name: str, work: Callable[[Item], Result], items: Sequence[Item], ranks: Ranks
-) -> list[Result]:
-    with progress_bar(name, len(items), ranks.leads and bool(items)) as bar:
-
-        def counted(item: Item) -> Result:
-            result = work(item)
-            bar.update(min(ranks.count, bar.total - bar.n))
-            return result
-
-        return ranks.map(counted, items)

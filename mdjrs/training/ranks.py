@@ -21,6 +21,7 @@ from mdjrs.errors import InputError
 log = logging.getLogger(__name__)
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+THREADS_CHOSEN = "MDJRS_THREADS_CHOSEN"  # Set where OMP_NUM_THREADS=1 is meant, and not torchrun's.
 TORCHRUN_NAMES = ("RANK", "WORLD_SIZE", "LOCAL_RANK")
 SRUN_NAMES = ("SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID")
 
@@ -34,6 +35,11 @@ class Ranks:
     @property
     def leads(self) -> bool:
         return self.rank == 0
+
+    @property
+    def gpu_gb(self) -> float:
+        on_gpu = self.device.type == "cuda"
+        return torch.cuda.get_device_properties(self.device).total_memory / 1e9 if on_gpu else 0
 
     def averaging(self, loss: nn.Module) -> nn.Module:
         """The same module, whose weights get the mean of all ranks' gradients."""
@@ -88,8 +94,9 @@ def join_ranks() -> Iterator[Ranks]:
         )
     if gpus:
         torch.cuda.set_device(ranks.device)
-    if local_count > 1:  # torchrun leaves each rank one thread, however many cores there are.
-        torch.set_num_threads(max(threads, usable_cores() // local_count))
+    # torchrun leaves each rank one thread, however many cores there are.
+    if local_count > 1 and threads == 1 and THREADS_CHOSEN not in os.environ:
+        torch.set_num_threads(max(1, usable_cores() // local_count))
     joins = count > 1 and not dist.is_initialized()
     if joins:
         # A rank that dies closes its sockets, which ends the others at once. The timeout

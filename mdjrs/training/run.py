@@ -164,7 +164,8 @@ def new_trainer(given: Settings, folder: RunFolder, ranks: Ranks, new: bool = Tr
         ranks.lead(folder.clear_generated)
     corpus = ranks.lead(lambda: Corpus.read(config, folder))
     protect_inputs(folder.results, [corpus.manifest.path])
-    plan, looks = ranks.lead(lambda: corpus.survey(config))
+    gpu_gb = min(ranks.gather(ranks.gpu_gb))
+    plan, looks = ranks.lead(lambda: corpus.survey(config, gpu_gb))
     torch.manual_seed(plan.seed)
     method = kind(plan)
     if start:
@@ -204,9 +205,13 @@ def _announce(trainer: Trainer) -> None:
         "Training in %s on %d cases, with %d to validate and %d to test.", folder.path, *counts
     )
     log.info(
-        "Plan: slices of %d x %d at %.2f mm, %d a step on each of %d ranks (%s, %s).",
+        "Plan (%s): slices of %d x %d at %.2f mm, generators %d wide with %d blocks, "
+        "and a batch of %d on each of %d ranks (%s, %s).",
+        plan.size,
         *plan.data.size_px,
         plan.data.spacing_mm[-1],
+        plan.generator.width,
+        plan.generator.blocks,
         plan.train.batch,
         trainer.ranks.count,
         trainer.ranks.device.type,

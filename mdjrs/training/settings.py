@@ -16,7 +16,10 @@ FREE_ON_RESUME = (
     *("data.cache", "wandb."),
 )
 # These decide what a model's weights mean, so a run that starts from them takes these too.
-INHERITED = ("method", "options.", "generator.", "discriminator.", "registrar.", "data.intensity")
+INHERITED = (
+    *("method", "options.", "size", "generator.", "discriminator.", "registrar."),
+    *("data.intensity", "data.blank_background", "data.resolution_px"),
+)
 
 Overrides = Mapping[str, Any] | Iterable[str]
 
@@ -34,16 +37,15 @@ def given_by_user(
 
 
 def inherited(start: Plan) -> Settings:
-    settings = {key: v for key, v in all_settings(start).items() if key.startswith(INHERITED)}
-    return settings | {"data.resolution_px": start.data.resolution_px}
+    return {key: value for key, value in all_settings(start).items() if key.startswith(INHERITED)}
 
 
 def resumed(stored: Settings, given: Settings) -> Settings:
-    """A null asks for a derived value, which the stored settings hold."""
+    """A null or `auto` asks for a derived value, which the stored settings hold."""
     return stored | {
         key: value
         for key, value in given.items()
-        if value is not None or key.startswith(FREE_ON_RESUME)
+        if key.startswith(FREE_ON_RESUME) or not (stored and value in (None, "auto"))
     }
 
 

@@ -88,7 +88,7 @@ class Step:
     def body(self, phase: Phase) -> Evaluated:
         plan = self.method.plan
         if phase.draw:
-            batch = make_batch(self.buffers[phase], phase.draw, plan.data.size_px, plan.augment)
+            batch = make_batch(self.buffers[phase], phase.draw, plan.data, plan.augment)
         else:
             batch = self.evaluated[self.phases[self.phases.index(phase) - 1]].batch
         with _training_only(self.method, phase.networks):

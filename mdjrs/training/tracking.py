@@ -15,7 +15,7 @@ from mdjrs.config.schema import Wandb
 from mdjrs.errors import InputError
 from mdjrs.evaluation.cases import CaseResult
 from mdjrs.io.files import read_text
-from mdjrs.reports.training import Pictures, write_progress_page
+from mdjrs.reports.training import Glimpse, Pictures, draw_validation, write_progress_page
 from mdjrs.training.folder import RunFolder
 
 PAGE_SECONDS = 30  # The least time between two drawings of the page, which take about one each.
@@ -61,9 +61,24 @@ class Tracker:
 
             images = {f"{group}/{name}": wandb.Image(array) for name, array in pictures.items()}
             self.run.log({"step": step, **images})
-        if self.folder and group == "val" and time.monotonic() - self.drawn_at >= PAGE_SECONDS:
+
+    def show_validation(self, step: int, glimpses: Sequence[Glimpse], intensity: str) -> Pictures:
+        if not self.folder:
+            return {}
+        pictures = draw_validation(glimpses, intensity)
+        self.show(step, "val", pictures)
+        if self.run and (labelled := [glimpse for glimpse in glimpses if glimpse.labels]):
+            import wandb
+
+            overlays = [
+                wandb.Image(picture, masks={name: {"mask_data": ids} for name, ids in maps.items()})
+                for picture, maps in (glimpse.overlay(intensity) for glimpse in labelled)
+            ]
+            self.run.log({"step": step, "val/labels": overlays})
+        if time.monotonic() - self.drawn_at >= PAGE_SECONDS:
             write_progress_page(self.folder.report, read_metrics(self.folder), pictures)
             self.drawn_at = time.monotonic()
+        return pictures
 
     def publish(self, results: Sequence[CaseResult], summary: Mapping[str, Any]) -> None:
         """Give W&B the summary, a table of the cases and the model."""

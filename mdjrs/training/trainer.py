@@ -14,6 +14,8 @@ from mdjrs.evaluation.fid import InceptionFeatures
 from mdjrs.methods.base import Phase, Stage
 from mdjrs.methods.model import Model
 from mdjrs.networks.layers import set_memory_layout, set_precision
+from mdjrs.reports.pictures.paint import write_picture
+from mdjrs.reports.training import Pictures
 from mdjrs.training.bank import PairBank
 from mdjrs.training.checkpoint import load_checkpoint, save_checkpoint
 from mdjrs.training.corpus import Corpus
@@ -69,6 +71,7 @@ class Trainer:
             saved = self.folder.checkpoint
             kept = f"; the last good checkpoint is {saved}" if saved.exists() else ""
             raise DivergedError(f"training diverged: {error}{kept}") from None
+        self.runner.forget()  # Its graphs hold memory that aligning and scoring can use.
         self._tick()
         self.progress.begin_stage(self.progress.stage + 1)
         self.checkpoint()
@@ -164,16 +167,21 @@ class Trainer:
         timed = bool(self.plan.train.minutes)
         affordable = timed and seconds["validation"] < VALIDATION_SHARE * seconds["total"]
         with self.as_in_use():
-            scores, pictures = self.validator.run(in_full=usable and (ending or affordable))
+            scores, glimpses = self.validator.run(in_full=usable and (ending or affordable))
         self.log({f"val/{name}": value for name, value in scores.items()})
-        self.tracker.show(progress.step, "val", pictures)
+        pictures = self.tracker.show_validation(progress.step, glimpses, self.plan.data.intensity)
         score = merit(scores, self.plan.evaluation.stop_after) if usable else None
         if score is not None and (progress.best_score is None or score > progress.best_score):
             progress.best_score, progress.best_scores = score, scores
             progress.best_step = progress.step
-            self.ranks.lead(lambda: self.model.save(self.folder.model))
+            self.ranks.lead(lambda: self._keep_model(pictures))
         seconds["validation"] += self.ranks.largest(time.monotonic() - started)[0]
         self.journal.restart_clock()
+
+    def _keep_model(self, pictures: Pictures) -> None:
+        self.model.save(self.folder.model)
+        if "synthesis" in pictures:
+            write_picture(self.folder.synthesis_picture, pictures["synthesis"])
 
     def checkpoint(self) -> None:
         state = {

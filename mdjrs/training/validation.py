@@ -1,25 +1,27 @@
 """Scores on held-out pairs while a run goes on, on the networks' own grid."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from mdjrs.data.cases import Case
+from mdjrs.data.cases import Case, Side
+from mdjrs.data.check import read_labels
 from mdjrs.data.domains import Images
-from mdjrs.data.prepare import network_grid, network_source
+from mdjrs.data.prepare import network_grid, network_views
 from mdjrs.evaluation.cases import Scores, mean_scores
 from mdjrs.evaluation.overlap import dice
 from mdjrs.geometry import fields
 from mdjrs.geometry.grid import Grid
 from mdjrs.geometry.transform import Transform, resample
-from mdjrs.io.images import read_scan
 from mdjrs.losses.similarity import mind
 from mdjrs.methods.model import Model
-from mdjrs.registration.pipeline import align, sources_of, starting_point
-from mdjrs.reports.training import Glimpse, Pictures, draw_validation
+from mdjrs.registration.pipeline import align_pairs, sources_of, starting_point
+from mdjrs.registration.request import Options
+from mdjrs.reports.training import Glimpse
+from mdjrs.training.batches import in_batches, pairs_of
 from mdjrs.training.ranks import Ranks
 
 PICTURED_CASES = 4
@@ -55,18 +57,19 @@ class Validator:
         self.headline: dict[str, str] = {}
         self._placed: dict[Case, _Placed] = {}
 
-    def run(self, in_full: bool) -> tuple[Scores, Pictures]:
+    def run(self, in_full: bool) -> tuple[Scores, Sequence[Glimpse]]:
         """The network's scores and, `in_full`, those of the registration that users get."""
         rows, glimpses = zip(*self.ranks.map(self._judge_network, self.cases), strict=True)
         scores = mean_scores(rows)
         if self.model.plan.evaluation.stop_after == "network":
             scores |= {"dice": scores["dice_network"]} if "dice_network" in scores else {}
         elif in_full:
-            scores |= mean_scores(self.ranks.map(self._judge_whole, self.cases[:CASES_IN_FULL]))
+            scores |= mean_scores(
+                in_batches(self._judge_whole, self.cases[:CASES_IN_FULL], self.ranks)
+            )
         name = "dice_network" if "dice_network" in scores else "mind_distance"
         self.headline = {f"val {name}": f"{scores[name]:.3g}"}
-        shown = glimpses[:PICTURED_CASES] if self.ranks.leads else ()
-        return scores, draw_validation(shown, self.model.plan.data.intensity)
+        return scores, glimpses[:PICTURED_CASES]
 
     def _pair(self, case: Case) -> _Placed:
         if case not in self._placed:
@@ -77,13 +80,12 @@ class Validator:
         data, wanted = self.model.plan.data, self.model.plan.evaluation.labels
         moving, fixed = sources_of(case)
         start, grid = starting_point(moving, fixed, self.model), network_grid(fixed, data)
-        x = network_source(moving, data).view(grid, start)
-        y = network_source(fixed, data).view(grid)
+        x, y = network_views(moving, fixed, start, data)
         labels, organs = None, {}
-        if case.moving.labels and case.fixed.labels:
-            truth = _labels_on(grid, case.fixed.labels)
+        if case.labelled:
+            truth = _labels_on(grid, case.fixed)
             organs = {i: truth == i for i in np.unique(truth) if i and (not wanted or i in wanted)}
-            placed = _labels_on(grid, case.moving.labels, start)
+            placed = _labels_on(grid, case.moving, start)
             labels = torch.from_numpy(placed.astype(np.float32))[None, None]
         return _Placed(Images(x.image, y.image), x.valid * y.valid * y.body, grid, labels, organs)
 
@@ -99,22 +101,26 @@ class Validator:
         if model.plan.loss.ssd:
             before, after = (float((image - fixed).square().sum()) for image in (moving, moved))
             scores["rel_ssd"] = 100 * after / max(before, 1e-12)
+        labels = {}
         if pair.moving_labels is not None and pair.organs:
             guess = fields.warp(pair.moving_labels, field, "nearest")
             scores["dice_network"] = pair.dice(guess[0, 0].numpy())
+            truth = np.sum([organ * mask for organ, mask in pair.organs.items()], 0, np.int32)
+            labels = {"moved": guess.int(), "fixed": torch.from_numpy(truth)[None, None]}
         if case not in self.cases[:PICTURED_CASES]:
             return scores, None
-        return scores, Glimpse.of(model, moving, moved, fixed, determinant[:, None])
+        return scores, Glimpse.of(model, moving, moved, fixed, determinant[:, None], labels)
 
-    def _judge_whole(self, case: Case) -> Scores:
-        pair, model = self._pair(case), self.model
-        alignment = align(*sources_of(case, model.device), model)
-        scores = {"similarity": alignment.score}
-        if case.moving.labels and pair.organs:
-            guess = _labels_on(pair.grid, case.moving.labels, alignment.transform)
-            scores["dice"] = pair.dice(guess)
-        return scores
+    def _judge_whole(self, cases: Sequence[Case]) -> list[Scores]:
+        rows = []
+        alignments = align_pairs(pairs_of(cases, self.model.device), self.model, Options())
+        for case, alignment in zip(cases, alignments, strict=True):
+            rows.append({"similarity": alignment.score})
+            if (pair := self._pair(case)).organs:
+                moved = _labels_on(pair.grid, case.moving, alignment.transform)
+                rows[-1]["dice"] = pair.dice(moved)
+        return rows
 
 
-def _labels_on(grid: Grid, path: Path, transform: Transform | None = None) -> np.ndarray:
-    return resample(read_scan(path, labels=True), grid, transform, labels=True).array
+def _labels_on(grid: Grid, side: Side, transform: Transform | None = None) -> np.ndarray:
+    return resample(read_labels(side), grid, transform, labels=True).array

@@ -34,6 +34,7 @@ from mdjrs.data.synthetic.phantom import phantom
 from mdjrs.io.images import read_scan
 from mdjrs.methods.mdjrs_net import MdjrsNet
 from mdjrs.training.folder import RunFolder
+from mdjrs.training.run import open_run
 from mdjrs.training.validation import Validator
 
 
@@ -45,7 +46,7 @@ def test_a_run_leaves_its_scores_curves_and_pictures(run):
     assert list(dict.fromkeys(row["stage"] for row in rows)) == ["pretrain", "warmup", "joint"]
     assert [row["step"] for row in rows] == sorted(row["step"] for row in rows)
     assert any({"loss/dadv", "loss/dc"} <= row.keys() for row in rows)
-    assert (run / "report.html").read_text().count("data:image/png") == 3
+    assert (run / "report.html").read_text().count("data:image/png") == 4
 
 
 def test_validation_in_a_half_precision_run_scores_the_model_as_it_is_used(slices, tmp_path):
@@ -59,7 +60,15 @@ def test_validation_in_a_half_precision_run_scores_the_model_as_it_is_used(slice
 def test_wandb_gets_losses_validation_and_images_offline(run):
     logged = wandb_records(run)
     curves = "loss/dadv", "val/dice", "rate/generators", "gradient/registrar", "samples_per_second"
-    final = "val/images", "val/synthesis", "synthesis_ssim", "final/cases", "model.safetensors"
+    final = (
+        "val/images",
+        "val/synthesis",
+        "val/labels",
+        "mask",
+        "synthesis_ssim",
+        "final/cases",
+        "model.safetensors",
+    )
     assert [key for key in curves + final if key not in logged] == []
 
 
@@ -148,6 +157,15 @@ def test_a_gate_that_never_opened_is_said_loudly(slices, tmp_path, caplog, monke
     assert "NEVER OPENED" in (tmp_path / "report.html").read_text()
 
 
+def test_the_page_shows_a_run_while_it_goes_on(slices, tmp_path, monkeypatch):
+    monkeypatch.setattr("mdjrs.training.tracking.PAGE_SECONDS", 0)
+    with open_run(pairs=slices, run_dir=tmp_path, overrides=TINY) as run:
+        run.fit(run.stages_left()[0])
+    page = (tmp_path / "report.html").read_text()
+    assert "has not finished" in page
+    assert page.count("data:image/png") == 3
+
+
 def test_labels_train_nothing(run, slices, tmp_path):
     rows = [line.split(",") for line in slices.read_text().splitlines()[1:]]
     lines = [f"{r[0]},{slices.parent / r[1]},{slices.parent / r[2]},{r[5]}" for r in rows]
@@ -156,12 +174,20 @@ def test_labels_train_nothing(run, slices, tmp_path):
     assert same_weights(checkpoint(run)["weights"], checkpoint(tmp_path / "run")["weights"])
 
 
+def test_labels_train_only_when_asked_and_the_run_says_so(run, slices, tmp_path):
+    summary = mdjrs.train(pairs=slices, run_dir=tmp_path, overrides=TINY | {"loss.dice": 2})
+    assert summary["trained_on_labels"] == [1, 2, 3, 4]
+    assert "not label-free" in (tmp_path / "report.html").read_text()
+    assert 0 < metrics(tmp_path)[0]["loss/dice"] < 1
+    assert not same_weights(checkpoint(run)["weights"], checkpoint(tmp_path)["weights"])
+
+
 def test_the_network_itself_improves_dice_on_unseen_phantoms(slices, tmp_path):
     settings = {
         "train.steps": 300,
         "generator.width": 8,
         "registrar.width": 8,
-        "train.shares.joint": 0.1,
+        "train.shares": {"pretrain": 0.5, "warmup": 0.4, "joint": 0.1},
         "data.resolution_px": 48,
         "train.log_steps": 50,
     }

@@ -116,3 +116,9 @@ def test_deformation_consistency_is_the_gap_between_two_warps_of_one_image():
     assert adversarial.deformation_consistency(ramp, down, down) == 0
     # The last of nine rows cannot move.
     assert adversarial.deformation_consistency(ramp, still, down) == pytest.approx(3 * 8 / 9)
+
+
+def test_the_dice_loss_leaves_out_a_label_that_one_map_lacks():
+    a, b = torch.zeros(2, 1, 2, 4, 4)
+    a[0, 0, :2], b[0, 0, 1:3], a[0, 1] = 1, 1, 1
+    assert similarity.dice_loss(a, b, torch.ones(1, 1, 4, 4)) == pytest.approx(0.5)

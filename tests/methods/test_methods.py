@@ -9,6 +9,7 @@ from helpers import drawn
 from mdjrs.errors import InputError
 from mdjrs.geometry.fields import warp
 from mdjrs.methods.catalogue import METHODS
+from mdjrs.networks.correlation import Correlation
 
 
 def changed_networks(trainer, phases):
@@ -38,7 +39,7 @@ def test_each_stage_moves_its_own_networks(build):
     trainer = build()
     assert [changed_networks(trainer, stage.phases) for stage in trainer.stages] == [
         {"registrar"},
-        {"generators"},
+        {"generators", "discriminators"},
         {"registrar", "generators", "discriminators", "field_discriminator"},
     ]
 
@@ -98,6 +99,13 @@ def test_every_method_weighs_smoothness_as_it_is_told(build, name):
 def test_a_setting_that_would_do_nothing_is_refused(build, settings, message):
     with pytest.raises(InputError, match=message):
         build(settings)
+
+
+@pytest.mark.parametrize("name", ["slir", "umdir", "nemar", "adsn", "cyclemorph"])
+def test_a_compared_method_can_have_our_registrar_and_known_fields(build, name):
+    trainer = build({"method": name, "options.our_registrar": True, "loss.known_field": 5})
+    assert any(isinstance(part, Correlation) for part in trainer.method.modules())
+    assert trainer.new_step(trainer.stages[-1].phases)(0)["loss/known_field"] > 0
 
 
 def test_each_network_gets_the_optimiser_that_its_method_declares(build):

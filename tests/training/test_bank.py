@@ -28,8 +28,8 @@ def test_pairs_that_are_read_ahead_train_as_those_in_memory_do(build, volumes, m
 
 
 def test_a_slab_deeper_than_its_pair_is_not_valid_past_the_ends(tmp_path):
-    np.save(tmp_path / "thin.npy", np.ones((3, 7, 8, 8), np.float32))
-    np.save(tmp_path / "wide.npy", np.ones((3, 7, 8, 16), np.float32))
+    np.save(tmp_path / "thin.npy", np.ones((3, 8, 8, 8), np.float32))
+    np.save(tmp_path / "wide.npy", np.ones((3, 8, 8, 16), np.float32))
     bank = PairBank(sorted(tmp_path.iterdir()), CPU.device, mix_subjects=False)
     layers = Layers.split(bank.cuts(Draw(6, depth=6), np.random.default_rng(0))["own"])
     assert layers.x.shape == (6, 1, 6, 8, 16)

@@ -17,7 +17,13 @@ FROM_HOST = {"lift_fresh"}
 EVERY_LOSS = {
     f"loss.{name}": 0.1
     for name in ("local_ncc", "ssd", "mind", "mutual_information", "diffusion", "total_variation")
-} | {"loss.curvature": 0.1, "loss.sigma_1": 1, "loss.identity": 1, "loss.auto_sigma_p": True}
+} | {
+    "loss.curvature": 0.1,
+    "loss.sigma_1": 1,
+    "loss.identity": 1,
+    "loss.auto_sigma_p": True,
+    "loss.dice": 1,
+}
 PUBLISHED = {"generator.norm": "instance", "generator.waves": 0, "data.align": "translation"}
 VARIANTS = [
     *({"method": name} for name in METHODS),

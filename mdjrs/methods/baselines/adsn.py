@@ -10,12 +10,13 @@ from mdjrs.geometry.fields import warp
 from mdjrs.losses.regularity import smooth
 from mdjrs.losses.similarity import mind, ssim_loss
 from mdjrs.methods.base import Phase, Stage, Terms
+from mdjrs.methods.baselines.compared import ComparedMethod
 from mdjrs.methods.cyclegan import CYCLEGAN_WEIGHTS, CycleGanMethod
 from mdjrs.networks.layers import conv
 
 
-class Adsn(CycleGanMethod):
-    weights = CYCLEGAN_WEIGHTS | {"structure": 10, "smooth": 1}
+class Adsn(CycleGanMethod, ComparedMethod):
+    weights = CYCLEGAN_WEIGHTS | {"structure": 10, "smooth": 1, "known_field": 0}
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
@@ -25,7 +26,11 @@ class Adsn(CycleGanMethod):
             fusion.weight.copy_(torch.eye(dims).repeat(1, 2).view_as(fusion.weight) / 2)
         fusion.bias = None
         self.registrar = nn.ModuleDict(
-            {"synthetic": self.new_voxelmorph(), "raw": self.new_voxelmorph(), "fusion": fusion}
+            {
+                "synthetic": self.new_compared_registrar(),
+                "raw": self.new_compared_registrar(),
+                "fusion": fusion,
+            }
         )
 
     def field(self, x: Tensor, y: Tensor) -> Tensor:
@@ -55,4 +60,4 @@ class Adsn(CycleGanMethod):
         return {
             "ssim": (1, ssim_loss(warp(synthetic, field), y, batch.valid)),
             "smooth": (self.plan.loss.smooth, smooth(field)),
-        }
+        } | self.supervision(field, batch)

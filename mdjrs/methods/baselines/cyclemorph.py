@@ -9,17 +9,18 @@ from mdjrs.data.domains import Domain, Images
 from mdjrs.geometry.fields import warp
 from mdjrs.losses.regularity import smooth
 from mdjrs.losses.similarity import l1, squared_local_ncc
-from mdjrs.methods.base import Method, Phase, Stage, Terms
+from mdjrs.methods.base import Phase, Stage, Terms
+from mdjrs.methods.baselines.compared import ComparedMethod
 
 
-class CycleMorph(Method):
+class CycleMorph(ComparedMethod):
     """`registrar` holds a network for each domain that moves."""
 
-    weights = {"local_ncc": 1, "smooth": 1, "cycle": 0.1, "identity": 0.5}
+    weights = {"local_ncc": 1, "smooth": 1, "cycle": 0.1, "identity": 0.5, "known_field": 0}
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
-        self.registrar = nn.ModuleList(self.new_voxelmorph() for _ in Domain)
+        self.registrar = nn.ModuleList(self.new_compared_registrar() for _ in Domain)
 
     def field(self, x: Tensor, y: Tensor) -> Tensor:
         return self.registrar[Domain.X](x, y)
@@ -46,4 +47,4 @@ class CycleMorph(Method):
             "smooth": (weights.smooth, smooth(field)),
             "cycle": (weights.cycle, l1(returned.joined(), wanted)),
             "identity": (weights.identity, squared_local_ncc(still.joined(), wanted)),
-        }
+        } | self.supervision(Images.split(field).x, batch)

@@ -9,15 +9,21 @@ from mdjrs.geometry.fields import warp
 from mdjrs.losses.regularity import smooth
 from mdjrs.losses.similarity import mutual_information, squared_local_ncc
 from mdjrs.methods.base import Phase, Stage, Terms
+from mdjrs.methods.baselines.compared import ComparedMethod
 from mdjrs.methods.cyclegan import CYCLEGAN_WEIGHTS, CycleGanMethod
 
 
-class Slir(CycleGanMethod):
-    weights = CYCLEGAN_WEIGHTS | {"mutual_information": 5, "local_ncc": 1, "smooth": 1}
+class Slir(CycleGanMethod, ComparedMethod):
+    weights = CYCLEGAN_WEIGHTS | {
+        "mutual_information": 5,
+        "local_ncc": 1,
+        "smooth": 1,
+        "known_field": 0,
+    }
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
-        self.registrar = self.new_voxelmorph()
+        self.registrar = self.new_compared_registrar()
 
     def field(self, x: Tensor, y: Tensor) -> Tensor:
         return self.registrar(self.translate(x, Domain.X), y)
@@ -42,4 +48,4 @@ class Slir(CycleGanMethod):
         return {
             "local_ncc": (weights.local_ncc, distance),
             "smooth": (weights.smooth, smooth(field)),
-        }
+        } | self.supervision(field, batch)

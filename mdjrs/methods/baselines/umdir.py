@@ -7,21 +7,22 @@ import torch
 from torch import Tensor, nn
 
 from mdjrs.config.plan import Plan
-from mdjrs.config.schema import Section, Weight
+from mdjrs.config.schema import Weight
 from mdjrs.data.batch import Batch
 from mdjrs.data.domains import Domain, Images
 from mdjrs.geometry.fields import warp
 from mdjrs.losses.adversarial import discriminator_loss, generator_loss
 from mdjrs.losses.regularity import smooth
 from mdjrs.losses.similarity import l1
-from mdjrs.methods.base import GAN_KEYS, VOXELMORPH_KEYS, Adam, Method, Phase, Stage, Terms
+from mdjrs.methods.base import GAN_KEYS, VOXELMORPH_KEYS, Adam, Phase, Stage, Terms
+from mdjrs.methods.baselines.compared import ComparedMethod, ComparedOptions
 from mdjrs.networks.generator import Generator
 from mdjrs.networks.layers import block, conv
 
 SHAPE_CHANNELS, APPEARANCE_CHANNELS = 4, 4
 
 
-class UmdirOptions(Section):
+class UmdirOptions(ComparedOptions):
     reconstruction: Weight = 10
     shape_code: Weight = 1
     appearance_code: Weight = 0.1
@@ -48,9 +49,9 @@ class Codec(nn.Module):
         return self.decoder(torch.cat([shape, appearance.expand(-1, -1, *shape.shape[2:])], 1))
 
 
-class Umdir(Method):
+class Umdir(ComparedMethod):
     Options = UmdirOptions
-    weights = {"adversarial": 1, "smooth": 0.5}
+    weights = {"adversarial": 1, "smooth": 0.5, "known_field": 0}
     reads = (*VOXELMORPH_KEYS, *GAN_KEYS)
 
     def __init__(self, plan: Plan) -> None:
@@ -59,7 +60,7 @@ class Umdir(Method):
         # Equal starting weights give the two domains one shape space from the first step.
         self.codecs[Domain.Y].load_state_dict(self.codecs[Domain.X].state_dict())
         self.discriminators = nn.ModuleList(self.new_discriminator() for _ in Domain)
-        self.registrar = self.new_voxelmorph(SHAPE_CHANNELS)
+        self.registrar = self.new_compared_registrar(SHAPE_CHANNELS)
 
     def optimisers(self) -> dict[nn.Module, Adam]:
         return super().optimisers() | self.gan_optimisers(self.codecs, self.discriminators)
@@ -115,4 +116,4 @@ class Umdir(Method):
         return {
             "shape": (1, l1(warp(moving, field), fixed, batch.valid)),
             "smooth": (self.plan.loss.smooth, smooth(field)),
-        }
+        } | self.supervision(field, batch)

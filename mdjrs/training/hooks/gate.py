@@ -117,8 +117,8 @@ class Gate(Hook):
         return _Reference(first[source], features, window, real, untranslated)
 
     def _slices(self, rng: np.random.Generator) -> Images:
-        draw, size_px = Draw(self.settings.images), self.trainer.plan.data.size_px
-        return self.trainer.bank.batch(draw, rng, size_px, NO_AUGMENTATION).images
+        draw, data = Draw(self.settings.images), self.trainer.plan.data
+        return self.trainer.bank.batch(draw, rng, data, NO_AUGMENTATION).images
 
     def _features(self, slices: Tensor, window: tuple[float, float]) -> Tensor:
         slices = blur(slices, self.settings.blur_px) if self.settings.blur_px else slices
