@@ -1,16 +1,22 @@
-# MDJRS-Net against the five methods that its paper compares with, on one budget.
+# MDJRS-Net against the five methods that its paper compares with, each as published: a registrar
+# on slices, and pairs that a translation alone has aligned. like_for_like.yaml gives them all ours.
 # To cross-validate two of them: --set folds=3 --set variants=[mdjrs,cyclemorph]
+config: sizes/study
 base:
-  train.minutes: 4
-  evaluation: {stop_after: network, labels: [1, 2]}
+  data: {intensity: zscore, align: translation, blank_background: false}
+  augment: {rotation_deg: 0, zoom: 0, gamma: 0}
+  generator: {norm: instance, skips: false, waves: 0}
+  registrar.dims: 2
 full_size: sizes/paper
 datasets:
-  t1_t2: {data.pairs: abdomen_t1_t2/pairs.csv}
-  ct_mr: {data.pairs: abdomen_ct_mr/pairs.csv}
+  t1_t2: {data.pairs: abdomen_t1_t2/pairs.csv, evaluation.labels: [1, 2]}
+  ct_mr: {data.pairs: abdomen_ct_mr/crossed.csv, evaluation.labels: [1, 2]}
+  heart: {data.pairs: heart_cine_lge/pairs.csv}
 reference: mdjrs
 variants:
-  mdjrs: {}
-  mdjrs_published: {config: paper_small}
+  mdjrs:
+    registrar.correlation: false
+    loss: {anchor: 10, sigma_p: 0, known_field: 0, structure: 0, dadv: 0.5, dc: 10}
   slir: {method: slir}
   umdir: {method: umdir}
   nemar: {method: nemar}

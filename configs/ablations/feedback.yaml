@@ -1,7 +1,8 @@
 # What each feedback term, the gate and pretraining are worth.
+config: sizes/study
 base:
-  train.minutes: 4
-  evaluation: {stop_after: network, labels: [1, 2]}
+  evaluation.labels: [1, 2]
+organs: {1: Liver, 2: Spleen}
 full_size: sizes/paper
 datasets:
   t1_t2: {data.pairs: abdomen_t1_t2/pairs.csv}
@@ -15,4 +16,3 @@ variants:
   gate_off: {gate.mode: off}
   gate_fixed: {gate.mode: fixed}
   no_pretraining: {train.shares.pretrain: 0}
-  paper_recipe: {config: paper_small}

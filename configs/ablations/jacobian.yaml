@@ -2,7 +2,8 @@
 # `base` scales it to a CPU, where many small, quick steps learn more than a few of the thesis's.
 config: thesis
 base:
-  train: {minutes: 3, steps: null, batch: 4, registrar_rate: 3e-3, decay: true}
+  size: small
+  train: {steps: 3000, batch: 4, registrar_rate: 3e-3, decay: true}
   registrar.width: 8
 full_size: sizes/thesis
 datasets:

@@ -1,10 +1,11 @@
 # The paper's four steps from VoxelMorph to its registrar, then σp and the anchor loss.
 # The correlation layer and the known-field term are not the paper's, so only the last row has them.
+config: sizes/study
 base:
-  train.minutes: 4
-  evaluation: {stop_after: network, labels: [1, 2]}
+  evaluation.labels: [1, 2]
   registrar.correlation: false
   loss: {known_field: 0, sigma_p: 0}
+organs: {1: Liver, 2: Spleen}
 full_size: sizes/paper
 datasets:
   t1_t2: {data.pairs: abdomen_t1_t2/pairs.csv}

@@ -7,6 +7,7 @@ train:
   minutes: null
   steps: 510000
   batch: 2
+  precision: auto
   generator_rate: 2e-5
   registrar_rate: 2e-5
   validations: 50

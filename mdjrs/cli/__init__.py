@@ -18,7 +18,6 @@ DECLARATIONS = (
     commands.declare_check,
     research.declare_ablate,
     research.declare_dashboard,
-    research.declare_benchmark,
 )
 
 

@@ -108,7 +108,8 @@ def ablate(flags: Namespace) -> None:
         raise InputError("give --out, or --dry-run")
     from mdjrs.studies.ablation import run_matrix
 
-    run_matrix(matrix, cells, flags.out, flags.jobs, flags.cluster, parse_overrides(flags.submitit))
+    options = parse_overrides(flags.submitit)
+    run_matrix(matrix, cells, flags.out, flags.jobs, flags.cluster, options, flags.overwrite)
 
 
 def declare_dashboard(commands: Commands) -> None:
@@ -121,7 +122,3 @@ def dashboard(flags: Namespace) -> None:
     from mdjrs.reports.dashboard import publish
 
     print(publish(flags.entity, flags.project))
-
-
-def declare_benchmark(commands: Commands) -> None:
-    """The benchmark is experiments/benchmark.py."""

@@ -18,10 +18,12 @@ from mdjrs.config.loading import build_config, dump_config, given_settings
 from mdjrs.errors import InputError
 from mdjrs.io.files import write_text
 from mdjrs.studies.matrix import Cell
-from mdjrs.training.ranks import usable_cores
+from mdjrs.training.folder import RunFolder
+from mdjrs.training.ranks import THREADS_CHOSEN, usable_cores
 
 log = logging.getLogger(__name__)
-LOG_FILE, SETTINGS_FILE = "log.txt", "cell.yaml"
+SETTINGS_FILE = "cell.yaml"
+MOST_REQUEUES = 20
 
 
 def prepare(cell: Cell, out: Path) -> Path:
@@ -34,16 +36,26 @@ def prepare(cell: Cell, out: Path) -> Path:
 
 def train_in(folder: Path, ranks: int, environment: Mapping[str, str] | None = None) -> None:
     """An ordinary run, resumed if it was begun."""
-    torchrun = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"] * (
-        ranks > 1
-    )
+    torchrun = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"]
     flags = ["--config", str(folder / SETTINGS_FILE), "--run-dir", str(folder), "--resume"]
-    with (folder / LOG_FILE).open("ab") as output:
-        command = [sys.executable, *torchrun, "-m", "mdjrs", "train", *flags]
-        code = subprocess.call(
-            command, stdout=output, stderr=output, env={**os.environ, **(environment or {})}
-        )
+    command = [sys.executable, *(torchrun if ranks > 1 else []), "-m", "mdjrs", "train", *flags]
+    variables = {**os.environ, **(environment or {})}
+    with (
+        RunFolder(folder).log.open("ab") as output,
+        subprocess.Popen(command, stdout=output, stderr=output, env=variables) as run,
+    ):
+        try:
+            code = run.wait()
+        finally:
+            run.terminate()  # If this job is being requeued, the run saves its place.
     log.info("%s: %s", "FAILED" if code else "finished", folder.name)
+
+
+class _Requeued(submitit.helpers.Checkpointable):
+    """submitit submits this again when a job reaches its time limit, and the run then resumes."""
+
+    def __call__(self, folder: Path, ranks: int) -> None:
+        train_in(folder, ranks)
 
 
 def slots(ranks: int, jobs: int | None, gpus: Sequence[str], cores: int) -> list[dict[str, str]]:
@@ -54,7 +66,8 @@ def slots(ranks: int, jobs: int | None, gpus: Sequence[str], cores: int) -> list
         )
     groups = [",".join(gpus[i : i + ranks]) for i in range(0, len(gpus) - ranks + 1, ranks)]
     count = jobs or len(groups) or max(1, cores // (2 * ranks))
-    threads = {"OMP_NUM_THREADS": str(max(1, cores // (count * ranks)))}
+    each = os.environ.get("OMP_NUM_THREADS") or str(max(1, cores // (count * ranks)))
+    threads = {"OMP_NUM_THREADS": each, THREADS_CHOSEN: "1"}
     return [
         threads | ({"CUDA_VISIBLE_DEVICES": groups[i % len(groups)]} if groups else {})
         for i in range(count)
@@ -89,10 +102,14 @@ def run_on_cluster(
         {"gpus_per_node": ranks, "cpus_per_task": 4 * ranks} if cluster == "slurm" else {}
     )
     try:
-        executor = submitit.AutoExecutor(out / "submitit", cluster=cluster)
+        executor = submitit.AutoExecutor(
+            out / "submitit", cluster=cluster, slurm_max_num_timeout=MOST_REQUEUES
+        )
         executor.update_parameters(**{"name": "mdjrs", **defaults, **options})
+        jobs = executor.map_array(_Requeued(), folders, [ranks] * len(folders))
     except (RuntimeError, NameError, AssertionError) as error:
-        raise InputError(f"submitit cannot start: {error}") from None
-    for job in executor.map_array(train_in, folders, [ranks] * len(folders)):
+        cause = " ".join(str(error).split())
+        raise InputError(f"the jobs could not be submitted: {cause}") from None
+    for job in jobs:
         with suppress(submitit.core.utils.UncompletedJobError):  # Its folder shows it as failed.
             job.result()

@@ -1,16 +1,17 @@
 """An ablation matrix, and the runs that it expands into."""
 
-import hashlib
 import itertools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field, ValidationError
 
 from mdjrs.config.loading import (
+    Settings,
     build_config,
     explain,
     find_config,
@@ -21,9 +22,13 @@ from mdjrs.config.loading import (
     read_yaml,
 )
 from mdjrs.config.schema import Config, Count, Section
+from mdjrs.data.manifest import read_manifest
 from mdjrs.errors import InputError
+from mdjrs.io.fingerprint import fingerprint, fingerprint_text
+from mdjrs.methods.catalogue import named_method
 
-Settings = dict[str, Any]
+LONGEST_NAME = 150
+DOMAINS_KEY = "data.domains"  # As an axis it makes tables, where any other key makes rows.
 
 
 class Matrix(Section):
@@ -40,6 +45,8 @@ class Matrix(Section):
     ranks: Count = 1
     reference: str | None = None
     full_size: str | None = None
+    organs: dict[int, str] = Field({})  # Names by label id. Each gets a column of its own.
+    fields: dict[str, dict[str, Path]] = Field({})  # Other tools' folders, by tool and `Cell.task`.
 
 
 @dataclass(frozen=True)
@@ -52,6 +59,11 @@ class Cell:
     direction: str
     fold: int | None
     config: Config
+    contents: str = ""  # A fingerprint of the data set's files.
+
+    @property
+    def task(self) -> str:
+        return self.dataset if self.direction == "forward" else f"{self.dataset}, reverse"
 
     @property
     def name(self) -> str:
@@ -67,19 +79,11 @@ class Cell:
         return "/".join(filter(None, parts))
 
     def folder(self, out: Path) -> Path:
-        """Named after the settings and the manifest too, so a changed cell is a new run."""
-        settings = self.config.model_dump_json(
-            exclude={"wandb": True, "data": {"cache"}}, exclude_unset=True
-        )
-        manifest = Path(self.config.data.pairs or "")
-        digest = hashlib.sha256(
-            settings.encode() + (manifest.read_bytes() if manifest.is_file() else b"")
-        )
-        return (
-            out
-            / "runs"
-            / f"{re.sub(r'[^A-Za-z0-9=+.-]+', '_', self.name)[:150]}-{digest.hexdigest()[:8]}"
-        )
+        """Named after the settings and the data too, so a changed cell is a new run."""
+        free = {"wandb": True, "data": {"cache"}}
+        settings = self.config.model_dump_json(exclude=free, exclude_unset=True)  # type: ignore[arg-type]
+        plain_name = re.sub(r"[^A-Za-z0-9=+.-]+", "_", self.name)[:LONGEST_NAME]
+        return out / "runs" / f"{plain_name}-{fingerprint_text(settings + self.contents)[:8]}"
 
 
 def load_matrix(
@@ -102,18 +106,29 @@ def load_matrix(
         matrix = Matrix.model_validate(tree)
     except ValidationError as error:
         raise InputError(f"{path}: {explain(error)}") from None
+    matrix = _with_fields_under(matrix, data_root, path)
     if full_size:
         if not matrix.full_size:
             raise InputError(f"{path} has no `full_size` key to name its full-size settings")
         settings = _read_near(path.parent, matrix.full_size) | settings
     cells = list(_expand(matrix, path.parent, settings, data_root))
     variants = dict.fromkeys(cell.variant for cell in cells)
-    if matrix.reference and matrix.reference not in variants:
+    if matrix.reference and matrix.reference not in (*variants, *matrix.fields):
         raise InputError(f"{path}: the reference must be one of {'; '.join(variants)}")
     names = [cell.name for cell in cells]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"{path} lists the run {repeated[0]} twice")
     return matrix, cells
+
+
+def _with_fields_under(matrix: Matrix, data_root: Path, path: Path) -> Matrix:
+    known = read_yaml(path).get("datasets") or matrix.datasets
+    located: dict[str, dict[str, Path]] = {}
+    for tool, folders in matrix.fields.items():
+        if unknown := [task for task in folders if not task.startswith(tuple(known))]:
+            raise InputError(f"{path}: the fields of {tool} name no data set '{unknown[0]}'")
+        located[tool] = {task: data_root / folder.expanduser() for task, folder in folders.items()}
+    return matrix.model_copy(update={"fields": located})
 
 
 def _read_near(home: Path, name: str) -> Settings:
@@ -136,10 +151,12 @@ def _points(axes: Any) -> Iterator[tuple[str, Settings]]:
         raise InputError("each key of `axes` or `sweep` needs a list of one value or more")
     for values in itertools.product(*axes.values()):
         point = dict(zip(axes, values, strict=True))
-        yield ",".join(f"{key}={value}" for key, value in point.items()), point
+        named = (f"{key}={value}" for key, value in point.items() if key != DOMAINS_KEY)
+        yield ",".join(named), point
 
 
 def _expand(matrix: Matrix, home: Path, overrides: Settings, data_root: Path) -> Iterator[Cell]:
+    contents = cache(_contents)
     folds = range(matrix.folds) if matrix.folds else [None]
     for dataset, variant, (axis, point) in itertools.product(
         matrix.datasets, matrix.variants, list(_points(matrix.axes))
@@ -167,9 +184,33 @@ def _expand(matrix: Matrix, home: Path, overrides: Settings, data_root: Path) ->
             if pairs := cell.get("data.pairs"):
                 cell["data.pairs"] = str((data_root / Path(str(pairs)).expanduser()).resolve())
             try:
-                yield Cell(dataset, label, setting, direction, fold, build_config(cell))
+                config = build_config(cell)
+                _require_effect(config, [*flatten(own), *point, *swept])
+                data = contents(config.data.pairs) or config.data.builtin
+                task = " to ".join(point.get(DOMAINS_KEY, ()))
+                yield Cell(
+                    f"{dataset} {task}".rstrip(), label, setting, direction, fold, config, data
+                )
             except InputError as error:
                 raise InputError(f"{dataset}/{label}: {error}") from None
+
+
+def _require_effect(config: Config, varied: Iterable[str]) -> None:
+    """A key that tells rows apart must do something, or they would be the same run."""
+    method = named_method(config.method)
+    method.check(config)
+    if ignored := [key for key in varied if method.ignores(key)]:
+        raise InputError(f"the method '{config.method}' does not use {ignored[0]}")
+
+
+def _contents(pairs: str | None) -> str:
+    """Empty for a data set that cannot be read: a dry run needs none, and a real one says why."""
+    try:
+        cases = read_manifest(Path(pairs), needs_pairs=False).cases if pairs else []
+        facts = [(c.subject, c.split, *map(fingerprint, c.files)) for c in cases]
+    except InputError:
+        return ""
+    return fingerprint_text(repr(facts)) if facts else ""
 
 
 def describe_plan(matrix: Matrix, cells: list[Cell]) -> str:

@@ -1,75 +1,90 @@
-"""A matrix's tables, as cells of text, Markdown and LaTeX."""
+"""A matrix's tables, as cells of text."""
 
 import math
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from mdjrs.reports.pages import TITLES
-from mdjrs.studies.results import Variant
+from mdjrs.studies.results import Variant, holm
 
 Table = list[list[str]]
-LATEX = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "]": "{]}",
-    "*": "{*}",
-    "±": r"$\pm$",
-    "σ": r"$\sigma$",
-    "φ": r"$\phi$",
-    "β": r"$\beta$",
-} | {sign: "\\" + sign for sign in "&%$#_{}"}
+HEADERS = {
+    "dice": "Dice (%)",
+    "rel_ssd": "Relative SSD (%)",
+    "landmark_mm": "Landmark error (mm)",
+    "asd_mm": "ASD (mm)",
+    "hd95_mm": "HD95 (mm)",
+    "folds": "Folded voxels",
+    "sd_log_j": "SD of log J",
+}
+OF_THE_FIELD = ("folds", "sd_log_j")  # Doing nothing wins these, so a yardstick cannot.
+ORGAN_DICE = "dice_label_"
+
+
+class Best(str):
+    """A cell to set in bold."""
 
 
 def scores_shown(variants: Sequence[Variant]) -> list[str]:
     """The first is the one that variants are compared on."""
-    one_domain = all(
-        run.cell.config.method == "registrar" and run.cell.config.loss.ssd
-        for variant in variants
-        for run in variant.runs
-    )
-    names = ["rel_ssd"] * one_domain + ["dice", "asd_mm", "folds"]
-    return [name for name in names if any(variant.by_patient(name) for variant in variants)] or [
-        "folds"
-    ]
+    one_domain = all(run.cell.config.loss.ssd for variant in variants for run in variant.runs)
+    names = ["rel_ssd"] * one_domain + [name for name in HEADERS if name != "rel_ssd"]
+    return [name for name in names if any(v.by_patient(name) for v in variants)] or ["folds"]
 
 
-def table(variants: Sequence[Variant], reference: str | None) -> Table:
+def table(variants: Sequence[Variant], reference: str | None, organs: Mapping[int, str]) -> Table:
     """Mean ± deviation over patients, and each row's paired difference from the reference."""
-    scores = scores_shown(variants)
-    baseline = next((v for v in variants if v.name == reference), variants[0])
-    rows = [
-        [
-            "Variant",
-            "Patients",
-            *(TITLES[name] for name in scores),
-            "SD of seeds",
-            f"Less {baseline.name} [95% interval]",
-            "p",
-            "Note",
-        ]
+    main, *others = scores_shown(variants)
+    trained = [variant for variant in variants if variant.runs]
+    baseline = next((variant for variant in variants if variant.name == reference), trained[0])
+    gaps = [None if v is baseline else v.difference_from(baseline, main) for v in variants]
+    corrected = iter(holm([gap.p for gap in gaps if gap]))
+    spreads = [variant.seed_deviation(main) for variant in variants]
+    columns = {
+        "Method": [variant.name for variant in variants],
+        "Patients": [str(len(variant.by_patient(main))) for variant in variants],
+        HEADERS[main]: _column(variants, main),
+        **{f"{name} Dice (%)": _column(variants, f"{ORGAN_DICE}{i}") for i, name in organs.items()},
+        **{HEADERS[score]: _column(variants, score) for score in others},
+        "SD between seeds": ["" if spread is None else f"{spread:.2f}" for spread in spreads],
+        f"{HEADERS[main]} minus that of {baseline.name} [95% interval]": [
+            f"{gap.mean:+.2f} [{gap.low:+.2f}, {gap.high:+.2f}]" if gap else "" for gap in gaps
+        ],
+        "p, Holm-corrected": [f"{next(corrected):.3g}" if gap else "" for gap in gaps],
+        "Note": [variant.note for variant in variants],
+    }
+    return _rows(columns)
+
+
+def overview(groups: Mapping[str, Sequence[Variant]]) -> Table:
+    """The main score alone, with a column for each data set and direction."""
+    names = list(dict.fromkeys(v.name for variants in groups.values() for v in variants))
+    columns = {"Method": names}
+    for title, variants in groups.items():
+        main = scores_shown(variants)[0]
+        cells = dict(zip((v.name for v in variants), _column(variants, main), strict=True))
+        columns[f"{title}: {HEADERS[main]}"] = [cells.get(name, "") for name in names]
+    return _rows(columns)
+
+
+def _rows(columns: Mapping[str, Sequence[str]]) -> Table:
+    filled = [[header, *cells] for header, cells in columns.items() if any(cells)]
+    return [list(row) for row in zip(*filled, strict=True)]
+
+
+def _column(variants: Sequence[Variant], score: str) -> list[str]:
+    values = [list(variant.by_patient(score).values()) for variant in variants]
+    means = {
+        index: round(float(np.mean(some)), 2)
+        for index, (variant, some) in enumerate(zip(variants, values, strict=True))
+        if some and not (variant.yardstick and score in OF_THE_FIELD)
+    }
+    pick: Callable[..., float] = max if score.startswith("dice") else min
+    best = pick(means.values(), default=math.nan)
+    return [
+        (Best if means.get(index) == best else str)(_mean_and_deviation(some))
+        for index, some in enumerate(values)
     ]
-    for variant in variants:
-        gap = None if variant is baseline else variant.less(baseline, scores[0])
-        spread = variant.seed_deviation(scores[0])
-        rows.append(
-            [
-                variant.name,
-                str(len(variant.by_patient(scores[0]))),
-                *(_mean_and_deviation(list(variant.by_patient(name).values())) for name in scores),
-                "" if spread is None else f"{spread:.2f}",
-                f"{gap.mean:+.2f} [{gap.low:+.2f}, {gap.high:+.2f}]" if gap else "",
-                f"{gap.p:.3g}" if gap else "",
-                variant.note,
-            ]
-        )
-    return rows
 
 
 def _mean_and_deviation(values: Sequence[float]) -> str:
@@ -78,44 +93,3 @@ def _mean_and_deviation(values: Sequence[float]) -> str:
     if len(values) < 2:
         return "".join(f"{value:.2f}" for value in values)
     return f"{np.mean(values):.2f} ± {np.std(values, ddof=1):.2f}"
-
-
-def markdown(tables: Mapping[str, Table]) -> str:
-    def text(cell: str) -> str:
-        return re.sub(r"([\\`*_|<>&]|\](?=\())", r"\\\1", " ".join(cell.split()))
-
-    lines = []
-    for title, (header, *rows) in tables.items():
-        lines += [f"### {text(title)}", ""]
-        lines += [
-            f"| {' | '.join(map(text, row))} |" for row in (header, ["---"] * len(header), *rows)
-        ]
-        lines.append("")
-    return "\n".join(lines)
-
-
-def latex(tables: Mapping[str, Table]) -> str:
-    def text(cell: str) -> str:
-        return "".join(LATEX.get(sign, sign) for sign in " ".join(cell.split()))
-
-    lines = [r"% Needs \usepackage{booktabs}"]
-    for title, rows in tables.items():
-        header, *body = (" & ".join(map(text, row)) + r" \\" for row in rows)
-        columns = "l" + "r" * (len(rows[0]) - 2) + "l"
-        lines += [
-            r"\begin{table}",
-            r"\centering",
-            rf"\caption{{{text(title)}}}",
-            rf"\begin{{tabular}}{{{columns}}}",
-        ]
-        lines += [
-            r"\toprule",
-            header,
-            r"\midrule",
-            *body,
-            r"\bottomrule",
-            r"\end{tabular}",
-            r"\end{table}",
-            "",
-        ]
-    return "\n".join(lines)
