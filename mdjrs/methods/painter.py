@@ -15,7 +15,7 @@ from mdjrs.data.prepare import network_grid, network_source, without_clutter
 from mdjrs.data.source import Source, detail_mm
 from mdjrs.errors import InputError
 from mdjrs.geometry import fields
-from mdjrs.geometry.filters import blur_across_slices
+from mdjrs.geometry.filters import blur, blur_across_slices
 from mdjrs.geometry.grid import Grid, Scan
 from mdjrs.geometry.transform import points_mm, resample
 from mdjrs.methods.base import Method
@@ -23,6 +23,7 @@ from mdjrs.networks.layers import as_slices
 
 SLICES_AT_ONCE = 32
 MOST_OFFSETS = 2  # Along each side of a pixel. Training saw nothing finer.
+WEAVE_SIGMA = 0.85  # In woven pixels: the least blur that erases a checkerboard of them.
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +65,7 @@ class Painter:
         for row, column in itertools.product(range(offsets), repeat=2):
             lattice = image[..., row::offsets, column::offsets]
             lattice.copy_(self._paint(lattice.contiguous(), domain))
+        image = _without_weave(image) if offsets > 1 else image
         ground, _ = other.tissue_range
         tissue = (image * other.scale + other.offset - ground).clamp(min=0)
         if data.blank_background:
@@ -85,3 +87,9 @@ class Painter:
         batches = as_slices(image).split(SLICES_AT_ONCE)
         painted = [self.method.translate(some.to(device), domain) for some in batches]
         return torch.cat(painted).view_as(image).to(image.device)
+
+
+def _without_weave(image: Tensor) -> Tensor:
+    """Offsets disagree a little, which shows as a checkerboard. Coarser detail is given back."""
+    smooth = blur(as_slices(image), WEAVE_SIGMA)
+    return (2 * smooth - blur(smooth, WEAVE_SIGMA)).view_as(image)
