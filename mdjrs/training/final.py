@@ -92,6 +92,8 @@ def _score(
     _, vectors_mm, _ = on_grid(alignment.transform, truth.fixed.grid, may_fold=network_alone)
     result = score_case(truth, vectors_mm, stages)
     result.scores["similarity_before"] = alignment.scores["before"]
+    result.scores["similarity_translation"] = by_network.scores["translation"]
+    result.scores["similarity_network"] = by_network.score
     result.scores["similarity"] = alignment.score
     twin = None
     if judge:
@@ -116,11 +118,12 @@ def _warnings(summary: dict[str, Any]) -> list[str]:
     found = [GATE_NEVER_OPENED] if summary["gate_open_share"] == 0 else []
     if ids := summary["trained_on_labels"]:
         found.append(f"This model is not label-free: loss.dice trained it on the labels {ids}.")
-    network, start = summary.get("dice_network"), summary.get("dice_translation")
-    if network is not None and start is not None and network < start:
+    score = "dice" if "dice_network" in summary else "similarity"
+    network, start = summary[f"{score}_network"], summary[f"{score}_translation"]
+    if network < start:
         found.append(
-            f"THE NETWORK MAKES THESE PAIRS WORSE: its Dice is {network:.1f}, and the translation "
-            f"that it starts from has {start:.1f}. Do not use it with --stop-after network."
+            f"THE NETWORK MAKES THESE PAIRS WORSE: its {score} is {network:.3g}, where the "
+            f"translation that it starts from has {start:.3g}. Do not use --stop-after network."
         )
     return found
 

@@ -33,6 +33,7 @@ from mdjrs.data.source import sources
 from mdjrs.data.synthetic.phantom import phantom
 from mdjrs.io.images import read_scan
 from mdjrs.methods.mdjrs_net import MdjrsNet
+from mdjrs.methods.registrar_only import RegistrarOnly
 from mdjrs.training.folder import RunFolder
 from mdjrs.training.run import open_run
 from mdjrs.training.validation import Validator
@@ -157,6 +158,26 @@ def test_a_gate_that_never_opened_is_said_loudly(slices, tmp_path, caplog, monke
     assert "NEVER OPENED" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.parametrize("labelled", [True, False])
+def test_a_network_that_ends_below_its_start_is_said_loudly(
+    slices, tmp_path, monkeypatch, labelled
+):
+    monkeypatch.setattr(
+        RegistrarOnly, "field", lambda _, x, y: torch.full_like(x, 3).repeat(1, 2, 1, 1)
+    )
+    pairs = slices if labelled else without_labels(slices, tmp_path)
+    settings = TINY | {"method": "registrar", "train.steps": 1, "evaluation.stop_after": "network"}
+    summary = mdjrs.train(pairs=pairs, run_dir=tmp_path / "run", overrides=settings)
+    assert "MAKES THESE PAIRS WORSE" in summary["warnings"][0]
+
+
+def without_labels(manifest, folder):
+    rows = [line.split(",") for line in manifest.read_text().splitlines()[1:]]
+    lines = [f"{r[0]},{manifest.parent / r[1]},{manifest.parent / r[2]},{r[5]}" for r in rows]
+    (folder / "pairs.csv").write_text("\n".join(["subject,moving,fixed,split", *lines]))
+    return folder / "pairs.csv"
+
+
 def test_the_page_shows_a_run_while_it_goes_on(slices, tmp_path, monkeypatch):
     monkeypatch.setattr("mdjrs.training.tracking.PAGE_SECONDS", 0)
     with open_run(pairs=slices, run_dir=tmp_path, overrides=TINY) as run:
@@ -167,10 +188,7 @@ def test_the_page_shows_a_run_while_it_goes_on(slices, tmp_path, monkeypatch):
 
 
 def test_labels_train_nothing(run, slices, tmp_path):
-    rows = [line.split(",") for line in slices.read_text().splitlines()[1:]]
-    lines = [f"{r[0]},{slices.parent / r[1]},{slices.parent / r[2]},{r[5]}" for r in rows]
-    (tmp_path / "pairs.csv").write_text("\n".join(["subject,moving,fixed,split", *lines]))
-    mdjrs.train(pairs=tmp_path / "pairs.csv", run_dir=tmp_path / "run", overrides=TINY)
+    mdjrs.train(pairs=without_labels(slices, tmp_path), run_dir=tmp_path / "run", overrides=TINY)
     assert same_weights(checkpoint(run)["weights"], checkpoint(tmp_path / "run")["weights"])
 
 
