@@ -19,12 +19,13 @@ from mdjrs.geometry.filters import blur, shrink
 from mdjrs.geometry.grid import Grid
 from mdjrs.geometry.transform import Transform
 from mdjrs.registration import box
-from mdjrs.registration.features import Feature, Layers, stacked_views
+from mdjrs.registration.features import BRIGHTNESS, MIND, Feature, Layers, stacked_views
 from mdjrs.registration.pair import Pair
 
 Item = TypeVar("Item")
 Out = TypeVar("Out")
 
+EDGE_SCORES = (0.4, 0.52)  # Over these scores of MIND, brightness gives way to the edges.
 SCORE_POINTS = 8000
 
 
@@ -157,6 +158,11 @@ class Match:
         """The moving and the fixed features, each by the weight that it earns under a field."""
         earning = [feature for feature in self.fixed.features if feature.earn]
         gains = {f: self.score(field, [f]).clamp(-f.earn, f.earn) for f in earning}
+        if BRIGHTNESS in gains:
+            weak, strong = EDGE_SCORES
+            gains[BRIGHTNESS] *= ((strong - self.score(field, [MIND])) / (strong - weak)).clamp(
+                0, 1
+            )
         return self.moving.weighted(gains), self.fixed.weighted(
             {f: g.abs() for f, g in gains.items()}
         )

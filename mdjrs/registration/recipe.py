@@ -20,8 +20,8 @@ FIT = LinearFit(pooling=2, steps=30, strain=0.03, rate=0.2, points=3000)
 LAST_FIT = LinearFit(pooling=1, steps=40, strain=0.012, rate=0.2, points=12_000)
 
 TRIAL = Refinement(2, node_stride=6, steps=20, rate=1.3, points=3000, strain=0.02, volume=0.035)
-COARSE = Refinement(2, node_stride=6, steps=40, rate=1.3, points=6000, strain=0.009, volume=0.018)
-FINE = Refinement(1, node_stride=4, steps=30, rate=0.9, points=12_000, strain=0.005, volume=0.018)
+COARSE = Refinement(2, node_stride=6, steps=40, rate=1.3, points=6000, strain=0.012, volume=0.014)
+FINE = Refinement(1, node_stride=4, steps=30, rate=0.9, points=12_000, strain=0.009, volume=0.014)
 DETAIL = Refinement(
     1, node_stride=2.5, steps=50, rate=1.1, points=50_000, strain=0.008, volume=0.036
 )

@@ -7,7 +7,7 @@ from mdjrs.geometry import fields
 from mdjrs.registration.descent import Term
 
 # Beyond this strain the cost grows in proportion and not as the square, so organs can slide.
-YIELD_STRAIN = 0.3
+YIELD_STRAIN = 0.4
 
 
 class Regularity:
