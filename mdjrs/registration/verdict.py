@@ -25,7 +25,7 @@ LEAST_LEADS = (1.45, 1.12)
 NO_HELD_OUT, LEAST_HELD_OUT = 0.2, 0.55
 LEAST_OVERLAP = 0.1
 MOST_SQUEEZE = 5.0  # Of volume, either way, in more than one part in a hundred of the body.
-MOST_SIZE_RATIO = 3.0  # Of the bodies' lengths.
+MOST_SIZE_RATIO, MOST_VOLUME_RATIO = 3.0, 4.0  # Of the bodies' lengths, and of their volumes.
 OUTLINED = 0.6  # A body that fills less than this share of its scan.
 BODY_POINTS = 100_000
 
@@ -66,7 +66,7 @@ def _faults(alignment: Alignment, low: float, high: float) -> Iterator[str]:
         yield "the scans match poorly"
     elif is_unsure and pair.lead < least_lead:
         yield "another placement matches nearly as well"
-    elif _size_ratio(pair) > MOST_SIZE_RATIO and (is_unsure or _are_whole(pair)):
+    elif _differ_in_size(pair, is_unsure):
         yield "the two bodies differ greatly in size"
     if alignment.measures.overlap < LEAST_OVERLAP:
         yield "the two bodies hardly overlap"
@@ -82,6 +82,18 @@ def _length_mm(source: Source) -> float:
 def _size_ratio(pair: Pair) -> float:
     shorter, longer = sorted(map(_length_mm, (pair.moving, pair.fixed)))
     return longer / shorter
+
+
+def _volume_ratio(pair: Pair) -> float:
+    return pair.moving.body_volume_mm / pair.fixed.body_volume_mm
+
+
+def _differ_in_size(pair: Pair, is_unsure: bool) -> bool:
+    """A part may be far smaller than a whole, so size alone counts only between two wholes."""
+    if _size_ratio(pair) > MOST_SIZE_RATIO:
+        return is_unsure or _are_whole(pair)
+    is_lopsided = not 1 / MOST_VOLUME_RATIO < _volume_ratio(pair) < MOST_VOLUME_RATIO
+    return is_lopsided and is_unsure and _are_whole(pair)
 
 
 def _are_whole(pair: Pair) -> bool:
@@ -100,8 +112,8 @@ def _cause(pair: Pair) -> str:
     if (ratio := _size_ratio(pair)) > MOST_SIZE_RATIO:
         size = "smaller" if _length_mm(pair.moving) < _length_mm(pair.fixed) else "larger"
         return f"the moving scan is about {_roughly(ratio)} times {size}: check its spacing"
-    volumes = pair.moving.body_volume_mm / pair.fixed.body_volume_mm
-    if not 1 / 4 < volumes < 4:
+    volumes = _volume_ratio(pair)
+    if not 1 / MOST_VOLUME_RATIO < volumes < MOST_VOLUME_RATIO:
         role = "moving" if volumes < 1 else "fixed"
         return (
             f"the {role} scan shows much less than the other: check its spacing, "

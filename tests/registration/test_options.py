@@ -133,7 +133,8 @@ def test_a_batch_changes_no_result_and_a_bad_pair_loses_no_other(shape, monkeypa
     alone = result.register_scans(requests)
     monkeypatch.setattr(result, "batch_size", lambda device: 8)
     for together, single, pair in zip(result.register_scans(requests), alone, pairs, strict=True):
-        assert error_mm(together.transform, single.transform, pair.fixed) < 0.1
+        gap_mm = error_mm(together.transform, single.transform, pair.fixed)
+        assert gap_mm < 0.03 * pair.fixed.grid.spacing_mm.min()
     blank = Scan(np.zeros(shape), pairs[0].fixed.grid)
     first, bad, last = result.register_scans([requests[0], Request(blank, blank), requests[1]])
     assert isinstance(bad, InputError)
