@@ -16,7 +16,7 @@ loss:
   dadv: 0.5
   dc: 10
 train:
-  shares: {pretrain: 1, warmup: 0, joint: 3}
+  shares: {pretrain: 1, warmup: 1, joint: 1} # A short run needs a warm-up, which the paper leaves open.
   batch: 2
   generator_momentum: 0.5
   generator_rate: 5e-4
