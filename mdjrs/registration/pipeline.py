@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from mdjrs.data.cases import Case
+from mdjrs.data.check import read_placed
 from mdjrs.data.domains import Domain
 from mdjrs.data.source import Source, sources
 from mdjrs.geometry.transform import Transform
@@ -52,8 +53,11 @@ class Alignment:
 
 def sources_of(case: Case, device: torch.device | None = None) -> tuple[Source, Source]:
     sides = case.moving, case.fixed
-    moving_mask, fixed_mask = (read_scan(s.mask, labels=True) if s.mask else None for s in sides)
-    moving, fixed = (read_scan(side.image) for side in sides)
+    moving, fixed = scans = [read_scan(side.image) for side in sides]
+    moving_mask, fixed_mask = (
+        read_placed(side.mask, scan) if side.mask else None
+        for side, scan in zip(sides, scans, strict=True)
+    )
     return sources(moving, fixed, moving_mask, fixed_mask, device)
 
 
