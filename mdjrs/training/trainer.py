@@ -211,4 +211,6 @@ class Trainer:
         more = budget_left(self.plan.train, progress.step, progress.seconds["total"])
         if more and progress.stage == len(self.stages):
             progress.begin_stage(progress.stage - 1)
+            if self.plan.train.minutes:  # A longer run validates on more cases.
+                progress.best_score = None
             self.checkpoint()

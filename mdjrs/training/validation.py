@@ -1,5 +1,6 @@
 """Scores on held-out pairs while a run goes on, on the networks' own grid."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -25,7 +26,8 @@ from mdjrs.training.batches import in_batches, pairs_of
 from mdjrs.training.ranks import Ranks
 
 PICTURED_CASES = 4
-CASES_IN_FULL = 6  # A whole registration takes seconds, where the network takes a fraction of one.
+# A whole registration takes seconds, so a short run scores fewer cases that way.
+CASES_IN_FULL, MINUTES_A_CASE = 6, 2.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +56,8 @@ def merit(scores: Scores, stop_after: str) -> float | None:
 class Validator:
     def __init__(self, model: Model, cases: list[Case], ranks: Ranks) -> None:
         self.model, self.cases, self.ranks = model, cases, ranks
+        affordable = (model.plan.train.minutes or math.inf) / MINUTES_A_CASE
+        self.cases_in_full = cases[: max(1, int(min(affordable, CASES_IN_FULL)))]
         self.headline: dict[str, str] = {}
         self._placed: dict[Case, _Placed] = {}
 
@@ -64,9 +68,7 @@ class Validator:
         if self.model.plan.evaluation.stop_after == "network":
             scores |= {"dice": scores["dice_network"]} if "dice_network" in scores else {}
         elif in_full:
-            scores |= mean_scores(
-                in_batches(self._judge_whole, self.cases[:CASES_IN_FULL], self.ranks)
-            )
+            scores |= mean_scores(in_batches(self._judge_whole, self.cases_in_full, self.ranks))
         name = "dice_network" if "dice_network" in scores else "mind_distance"
         self.headline = {f"val {name}": f"{scores[name]:.3g}"}
         return scores, glimpses[:PICTURED_CASES]

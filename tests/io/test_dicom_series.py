@@ -3,7 +3,7 @@
 import numpy as np
 import pydicom
 import pytest
-from helpers import cli
+from helpers import TINY, as_flags, cli
 from pydicom import uid
 
 from mdjrs.errors import InputError
@@ -169,3 +169,5 @@ def test_a_manifest_may_choose_a_phase(tmp_path):
     assert cli("check", *pairs, "--out", tmp_path / "sheet.png") == 0
     assert cli("register", *pairs, *quick, "--out", tmp_path / "o") == 0
     assert read_scan(tmp_path / "o/a/moved.nii.gz").array.max() <= 28
+    short = as_flags(TINY | {"train.steps": 3, "evaluation.stop_after": "network"})
+    assert cli("train", *pairs, *short, "--run-dir", tmp_path / "run") == 0
