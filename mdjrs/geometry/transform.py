@@ -85,13 +85,6 @@ class Transform:
         voxels = fields.lattice(to_onto @ grid.affine, grid.shape, device)
         return voxels if self.flow is None else voxels.add_(self.flow.on(grid, to_onto, device))
 
-    def refined_by(self, step: Flow) -> Transform:
-        """Add a deformation that was found between the fixed scan and the scan moved so far."""
-        if self.flow:
-            start = points_mm(step.grid, step.field.device)
-            step = Flow.from_mm(self.flow(step(start)) - start, step.grid)
-        return replace(self, flow=step)
-
     def inverse(self) -> Transform:
         matrix = np.linalg.inv(self.matrix)
         if self.flow is None:

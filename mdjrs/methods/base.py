@@ -153,8 +153,8 @@ class Method(nn.Module):
         size, norm = self.plan.discriminator, self.plan.generator.norm == "instance"
         return PatchDiscriminator(size.width, size.layers, inputs, norm)
 
-    def new_registrar(self) -> Registrar:
-        return Registrar(**self.plan.registrar.model_dump(exclude={"cascade"}))
+    def new_registrar(self, channels: int = 1) -> Registrar:
+        return Registrar(**self.plan.registrar.model_dump(exclude={"cascade"}), channels=channels)
 
     def new_voxelmorph(self, channels: int = 1) -> Registrar:
         """The plain registrar that the compared methods use."""

@@ -101,12 +101,13 @@ def open_run(
         )
         ranks.lead(lambda: folder.claim(held))
         stored = ranks.lead(lambda: _stored_settings(folder, resume, overwrite))
-        wanted = build_config(settings.resumed(stored, given))
+        merged = settings.resumed(stored, given)
+        wanted = build_config(merged)
         rebudgeted = any(stored.get(key) != all_settings(wanted)[key] for key in settings.BUDGET)
         if stored and (summary := ranks.lead(lambda: _if_finished(folder, wanted, rebudgeted))):
             yield FinishedRun(summary)
             return
-        trainer = new_trainer(settings.resumed(stored, given), folder, ranks, new=not stored)
+        trainer = new_trainer(merged, folder, ranks, new=not stored)
         settings.require_same_run(stored, trainer.plan, folder.path)
         resumes = bool(stored) and ranks.lead(folder.checkpoint.exists)
         logged_bytes = trainer.restore() if resumes else 0

@@ -23,9 +23,7 @@ class ComparedMethod(Method):
 
     def new_compared_registrar(self, channels: int = 1) -> Registrar:
         if self.options.our_registrar:
-            return Registrar(
-                **self.plan.registrar.model_dump(exclude={"cascade"}), channels=channels
-            )
+            return self.new_registrar(channels)
         return self.new_voxelmorph(channels)
 
     def supervision(self, field: Tensor, batch: Batch) -> Terms:
