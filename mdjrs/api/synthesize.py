@@ -17,6 +17,7 @@ def synthesize(
     reverse: bool = False,
     overwrite: bool = False,
     domains: Sequence[str] | None = None,
+    check_domain: bool = True,
 ) -> None:
     check_writable(out)
     provenance = Provenance("synthesize", [fingerprint(image)])
@@ -24,4 +25,5 @@ def synthesize(
         trained = load_model(model)
         if domains and not trained.plan.data.domains:
             raise InputError(f"the domains of {model} have no names; use --reverse or leave it out")
-        write_scan(out, trained.synthesize_scan(image, reverse or trained.reverses(domains)))
+        reverse = reverse or trained.reverses(domains)
+        write_scan(out, trained.synthesize_scan(image, reverse, check_domain))

@@ -208,13 +208,20 @@ def declare_synthesize(commands: Commands) -> None:
     way = parser.add_mutually_exclusive_group()
     way.add_argument("--reverse", action="store_true", help="the scan is of the fixed domain")
     _add_domains(way, "the scan's own and the one to paint")
+    parser.add_argument(
+        "--no-domain-check",
+        dest="check_domain",
+        action="store_false",
+        help="repaint a scan even if it looks unlike the model's training scans",
+    )
     _add_output(parser, "file")
 
 
 def synthesize(flags: Namespace) -> None:
     from mdjrs.api.synthesize import synthesize
 
-    synthesize(flags.model, flags.image, flags.out, flags.reverse, flags.overwrite, flags.domains)
+    files = flags.model, flags.image, flags.out
+    synthesize(*files, flags.reverse, flags.overwrite, flags.domains, flags.check_domain)
 
 
 def declare_inspect(commands: Commands) -> None:

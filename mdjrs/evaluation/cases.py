@@ -13,11 +13,11 @@ from mdjrs.data.check import read_placed
 from mdjrs.errors import InputError
 from mdjrs.evaluation.overlap import crop, dice, slice_dice, surface_distances_mm
 from mdjrs.geometry.grid import Grid, Scan
-from mdjrs.geometry.points import by_slab, move_points, pull, sample, through
+from mdjrs.geometry.points import by_slab, displaced, inside, pull, sample, through
 from mdjrs.geometry.transform import Transform, jacobian_map, resample
 from mdjrs.io.images import read_scan
 from mdjrs.io.landmarks import read_landmarks
-from mdjrs.io.slices import stored_field
+from mdjrs.io.slices import is_tilted, lift_grid, stored_field
 
 Scores = dict[str, float]
 
@@ -37,6 +37,7 @@ class Truth:
     case: Case
     moving: Scan
     fixed: Scan
+    landmarks: tuple[np.ndarray, np.ndarray] | None  # Moving and fixed, in LPS millimetres.
     labels: tuple[Scan, Scan] | None
     ids: list[int]
 
@@ -44,14 +45,14 @@ class Truth:
     def read(cls, case: Case, ids: Sequence[int] | None = None) -> Truth:
         """Every organ that the fixed labels mark is scored, whether or not the moving ones do."""
         moving, fixed = read_scan(case.moving.image), read_scan(case.fixed.image)
+        landmarks = _read_landmarks(case, moving.grid, fixed.grid)
         if not (case.moving.labels and case.fixed.labels):
-            return cls(case, moving, fixed, None, [])
+            return cls(case, moving, fixed, landmarks, None, [])
         source = read_placed(case.moving.labels, moving)
         target = _moved(read_placed(case.fixed.labels, fixed), fixed.grid, labels=True)
         marked = np.unique(target.array[target.array != 0]).tolist()
-        return cls(
-            case, moving, fixed, (source, target), [i for i in marked if not ids or i in ids]
-        )
+        scored = [i for i in marked if not ids or i in ids]
+        return cls(case, moving, fixed, landmarks, (source, target), scored)
 
     def masks(
         self, motion: Transform | np.ndarray | None
@@ -74,10 +75,10 @@ def score_case(
     vectors_mm: np.ndarray,
     stages: dict[str, Transform] | None = None,
 ) -> CaseResult:
-    """Score a field as written. Dice is also given before it, and after each of `stages`."""
-    grid = truth.fixed.grid
+    """Score a field as written. Dice and landmarks are scored before it and at `stages` too."""
+    grid, stages = truth.fixed.grid, stages or {}
     organs: dict[int, Scores] = {organ: {} for organ in truth.ids}
-    for stage, earlier in {"before": None, **(stages or {})}.items():
+    for stage, earlier in {"before": None, **stages}.items():
         for organ, moved, fixed in truth.masks(earlier):
             organs[organ][f"dice_{stage}"] = dice(moved, fixed)
     for organ, moved, fixed in truth.masks(vectors_mm):
@@ -91,7 +92,7 @@ def score_case(
     scores |= {
         **_regularity(jacobian_map(vectors_mm, grid)),
         "rel_ssd": _relative_ssd(truth, vectors_mm),
-        **_landmark_errors(truth.case, stored_field(vectors_mm, grid, truth.moving.grid)),
+        **_landmark_errors(truth, vectors_mm, stages),
     }
     return CaseResult(truth.case, scores, organs)
 
@@ -135,15 +136,35 @@ def _sum_of_squares(spent: np.ndarray) -> float:
     return float(np.square(spent, out=spent).sum(dtype=np.float64))
 
 
-def _landmark_errors(case: Case, vectors: Scan) -> Scores:
-    if not (case.moving.landmarks and case.fixed.landmarks):
+def _landmark_errors(truth: Truth, vectors_mm: np.ndarray, stages: dict[str, Transform]) -> Scores:
+    if not truth.landmarks:
         return {}
-    moving, fixed = (
-        read_landmarks(path, vectors.grid.dims).points_mm
+    (moving, fixed), grid = truth.landmarks, truth.fixed.grid
+
+    def moved(vectors_mm: np.ndarray) -> np.ndarray:
+        return displaced(stored_field(vectors_mm, grid, truth.moving.grid), fixed.T).T
+
+    found = {
+        "landmark_before_mm": fixed,
+        **{f"landmark_{stage}_mm": moved(t.vectors_mm(grid)) for stage, t in stages.items()},
+        "landmark_mm": moved(vectors_mm),
+    }
+    return {name: float(np.linalg.norm(p - moving, axis=1).mean()) for name, p in found.items()}
+
+
+def _read_landmarks(case: Case, moving: Grid, fixed: Grid) -> tuple[np.ndarray, np.ndarray] | None:
+    if not (case.moving.landmarks and case.fixed.landmarks):
+        return None
+    grid = lift_grid(fixed) if is_tilted(moving, fixed) else fixed
+    ends, starts = (
+        read_landmarks(path, grid.dims).points_mm
         for path in (case.moving.landmarks, case.fixed.landmarks)
     )
-    if len(moving) != len(fixed):
-        raise InputError(f"there are {len(moving)} moving landmarks and {len(fixed)} fixed ones")
-    moved = move_points(vectors, fixed, str(case.fixed.landmarks))
-    before, after = (float(np.linalg.norm(p - moving, axis=1).mean()) for p in (fixed, moved))
-    return {"landmark_before_mm": before, "landmark_mm": after}
+    if len(ends) != len(starts):
+        raise InputError(f"there are {len(ends)} moving landmarks and {len(starts)} fixed ones")
+    if not (within := inside(grid, starts.T)).all():
+        raise InputError(
+            f"point {within.argmin() + 1} of {case.fixed.landmarks} lies outside its scan. "
+            "Points are in LPS millimetres"
+        )
+    return ends, starts

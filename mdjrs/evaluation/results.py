@@ -7,6 +7,7 @@ from typing import Any
 
 from mdjrs.evaluation.cases import CaseResult, mean_scores
 from mdjrs.io.tables import write_table
+from mdjrs.stages import STAGES
 
 
 def summarise(results: Sequence[CaseResult]) -> dict[str, Any]:
@@ -47,15 +48,16 @@ def write_cases(folder: Path, results: Sequence[CaseResult], manifest: Path) -> 
 def headline(summary: dict[str, Any]) -> str:
     parts = [f"{summary['cases']} cases"]
     if summary["dice"] is not None:
-        stages = [
-            (key.removeprefix("dice_"), value)
-            for key, value in summary.items()
-            if key.startswith("dice_")
-        ]
-        earlier = ", ".join(f"{stage} {value:.1f}" for stage, value in stages)
+        earlier = _at_stages(summary, "dice_{}", decimals=1)
         parts += [f"Dice {summary['dice']:.1f}% ({earlier})", f"ASD {summary['asd_mm']:.2f} mm"]
     if "landmark_mm" in summary:
-        parts.append(f"landmark error {summary['landmark_mm']:.2f} mm")
+        earlier = _at_stages(summary, "landmark_{}_mm", decimals=2)
+        parts.append(f"landmark error {summary['landmark_mm']:.2f} mm ({earlier})")
     if lost := summary.get("lost_organs"):
         parts.append(f"{lost} ORGANS LOST")
     return "; ".join([*parts, f"{summary['folds']:g} folds a case"])
+
+
+def _at_stages(summary: dict[str, Any], key: str, decimals: int) -> str:
+    scored = [stage for stage in ("before", *STAGES) if key.format(stage) in summary]
+    return ", ".join(f"{stage} {summary[key.format(stage)]:.{decimals}f}" for stage in scored)

@@ -132,17 +132,22 @@ class Model:
             return otherwise
         return Domain.X if evidence > 0 else Domain.Y
 
-    def synthesize(self, image: ImageLike, reverse: bool = False) -> sitk.Image:
+    def synthesize(
+        self, image: ImageLike, reverse: bool = False, check_domain: bool = True
+    ) -> sitk.Image:
         """Repaint a scan of the manifest's moving domain, or with `reverse` its fixed one.
 
         The result is in the other domain's real units, on the scan's own grid.
         """
-        scan = self.synthesize_scan(image, reverse)
+        scan = self.synthesize_scan(image, reverse, check_domain)
         return to_itk(scan.array, scan.grid)
 
-    def synthesize_scan(self, image: ImageLike, reverse: bool = False) -> Scan:
+    def synthesize_scan(
+        self, image: ImageLike, reverse: bool = False, check_domain: bool = True
+    ) -> Scan:
         painter, scan = self.painter, read_scan(image)
-        self._require_domain(Source.of(scan), reverse, name_of(image, "the image"))
+        if check_domain:
+            self._require_domain(Source.of(scan), reverse, name_of(image, "the image"))
         return painter.scan(scan, self.domain_of_column(fixed=reverse))
 
     def _require_domain(self, source: Source, reverse: bool, name: str) -> None:
@@ -159,8 +164,9 @@ class Model:
                 f"{'leave out' if reverse else 'pass'} --reverse"
             )
         raise InputError(
-            f"{name} looks like neither of the model's two domains, so no flag would fit; "
-            "train a model on such scans, from this one with --init if you like"
+            f"{name} looks like neither of the model's two domains; "
+            "train a model on such scans, from this one with --init if you like, "
+            "or pass --no-domain-check to repaint it all the same"
         )
 
 

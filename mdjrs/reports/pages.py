@@ -31,6 +31,8 @@ TITLES = {
     "sd_log_j": "SD of log J",
     "rel_ssd": "Rel. SSD %",
     "landmark_before_mm": "Landmarks before, mm",
+    "landmark_translation_mm": "Landmarks after translation, mm",
+    "landmark_network_mm": "Landmarks after the network, mm",
     "landmark_mm": "Landmarks mm",
     "similarity_before": "Similarity before",
     "similarity": "Similarity",

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from mdjrs.config.plan import Plan
-from mdjrs.config.schema import Config
+from mdjrs.config.schema import Config, Evaluation
 from mdjrs.data.cases import SPLITS, Case, cross_validation, with_validation
 from mdjrs.data.check import find_faults
 from mdjrs.data.manifest import Manifest, read_manifest
@@ -19,6 +19,7 @@ from mdjrs.data.planning import Look, Survey, plan, require_dims
 from mdjrs.data.source import Source
 from mdjrs.data.synthetic.builtin import GENERATORS, write_generated
 from mdjrs.errors import InputError
+from mdjrs.evaluation.cases import Truth
 from mdjrs.io.files import read_text, write_json
 from mdjrs.io.fingerprint import fingerprint
 from mdjrs.io.images import read_scan
@@ -66,7 +67,15 @@ class Corpus:
             )
             val = manifest.pairs("train", data.reverse, limit)
         test = held_out("test", limit if manifest.kind == "images" else None)
-        return cls(manifest, train, val, test, read_scan(train[0].fixed.image).grid.dims)
+        corpus = cls(manifest, train, val, test, read_scan(train[0].fixed.image).grid.dims)
+        _require_landmarks_fit(corpus.scored(config.evaluation)[1])
+        return corpus
+
+    def scored(self, evaluation: Evaluation) -> tuple[str, list[Case]]:
+        """The split that the final report scores, by name."""
+        return (
+            ("test", self.test) if self.test and evaluation.split == "test" else ("val", self.val)
+        )
 
     def survey(self, config: Config, gpu_gb: float = 0) -> tuple[Plan, list[Look]]:
         """The plan for these scans, and each domain's look."""
@@ -98,6 +107,16 @@ class Corpus:
                 "this run began, so its scores could come from patients that it trained on. "
                 "Restore them, or start a new run with --init"
             )
+
+
+def _require_landmarks_fit(cases: list[Case]) -> None:
+    """Or the run would fail only once it had trained."""
+    for case in cases:
+        if case.moving.landmarks and case.fixed.landmarks:
+            try:
+                Truth.read(case)
+            except InputError as error:
+                raise InputError(f"{case.place}: {error}") from None
 
 
 def check_data(configs: Mapping[str, Config]) -> None:

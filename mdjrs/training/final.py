@@ -35,14 +35,20 @@ GATE_NEVER_OPENED = (
     "THE FID GATE NEVER OPENED, so the registrar never trained on a synthetic image. "
     "Train for longer, or raise gate.tolerance (gate.threshold for a fixed gate)."
 )
+# What a network is judged by, the most trusted first: its name, its key, and which way is better.
+EVIDENCE = (
+    ("dice", "dice_{}", 1),
+    ("landmark error in mm", "landmark_{}_mm", -1),
+    ("similarity", "similarity_{}", 1),
+)
 
 
 def score_and_report(trainer: Trainer, started: float) -> dict[str, Any]:
     folder, ranks, corpus = trainer.folder, trainer.ranks, trainer.corpus
     model = load_model(folder.model, ranks.device, type(trainer.method))
     evaluation = trainer.plan.evaluation
-    split = "test" if corpus.test and evaluation.split == "test" else "val"
-    results, summary = score_model(model, getattr(corpus, split), trainer.inception, ranks)
+    split, cases = corpus.scored(evaluation)
+    results, summary = score_model(model, cases, trainer.inception, ranks)
     summary |= {"split": split, "stop_after": evaluation.stop_after}
     summary |= _describe(trainer.progress) | {"format_version": FORMAT_VERSION}
     summary["trained_on_labels"] = trainer.plan.data.label_ids
@@ -118,9 +124,9 @@ def _warnings(summary: dict[str, Any]) -> list[str]:
     found = [GATE_NEVER_OPENED] if summary["gate_open_share"] == 0 else []
     if ids := summary["trained_on_labels"]:
         found.append(f"This model is not label-free: loss.dice trained it on the labels {ids}.")
-    score = "dice" if "dice_network" in summary else "similarity"
-    network, start = summary[f"{score}_network"], summary[f"{score}_translation"]
-    if network < start:
+    score, key, sign = next(row for row in EVIDENCE if row[1].format("network") in summary)
+    network, start = (summary[key.format(stage)] for stage in ("network", "translation"))
+    if sign * network < sign * start:
         found.append(
             f"THE NETWORK MAKES THESE PAIRS WORSE: its {score} is {network:.3g}, where the "
             f"translation that it starts from has {start:.3g}. Do not use --stop-after network."

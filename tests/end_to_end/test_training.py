@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import ExitStack
 
+import known_warps
 import numpy as np
 import pytest
 import torch
@@ -169,6 +170,29 @@ def test_a_network_that_ends_below_its_start_is_said_loudly(
     settings = TINY | {"method": "registrar", "train.steps": 1, "evaluation.stop_after": "network"}
     summary = mdjrs.train(pairs=pairs, run_dir=tmp_path / "run", overrides=settings)
     assert "MAKES THESE PAIRS WORSE" in summary["warnings"][0]
+
+
+def test_slices_under_known_warps_judge_a_network_by_their_landmarks(
+    volumes, tmp_path, monkeypatch
+):
+    scan = read_manifest(volumes).cases[0].fixed.image
+    known_warps.write_pairs(scan, scan, tmp_path)
+    monkeypatch.setattr(
+        RegistrarOnly, "field", lambda _, x, y: torch.full_like(x, 3).repeat(1, 2, 1, 1)
+    )
+    settings = TINY | {"method": "registrar", "train.steps": 1, "data.align": "translation"}
+    summary = mdjrs.train(
+        pairs=tmp_path / "pairs.csv", run_dir=tmp_path / "run", overrides=settings
+    )
+    assert summary["landmark_mm"] < 0.8 * summary["landmark_translation_mm"]
+    assert "WORSE: its landmark error" in summary["warnings"][0]
+
+    points = read_manifest(tmp_path / "pairs.csv").pairs("test")[0].fixed.landmarks
+    header, _, *rest = points.read_text().splitlines()
+    points.write_text("\n".join([header, "9000,0", *rest]))
+    with pytest.raises(mdjrs.InputError, match=r"point 1 of .* lies outside its scan"):
+        mdjrs.train(pairs=tmp_path / "pairs.csv", run_dir=tmp_path / "late", overrides=settings)
+    assert not (tmp_path / "late" / "checkpoint.pt").exists()
 
 
 def without_labels(manifest, folder):

@@ -30,6 +30,7 @@ def test_a_scan_of_the_wrong_domain_is_refused_with_the_flag_that_fits(model):
     ):
         with pytest.raises(mdjrs.InputError, match=message):
             model.synthesize(scan, reverse)
+        assert model.synthesize(scan, reverse, check_domain=False).GetSize() == (64, 64)
 
 
 def test_synthesis_keeps_detail_finer_than_the_networks_pixel(build, monkeypatch):
