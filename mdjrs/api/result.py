@@ -28,7 +28,7 @@ from mdjrs.registration.result import Result
 from mdjrs.reports.pictures.paint import write_picture
 from mdjrs.reports.pictures.panels import overlay_panel
 
-HELD_INVERSE_VOXELS = 1 << 21  # The whole inverse of a large scan would add a gigabyte.
+WRITTEN_VOXELS = 1 << 21  # At a time. Whole, a large scan's outputs would add over a gigabyte.
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,6 +147,17 @@ class Registration:
         # Reading the field is cheaper than computing it again, and needs no copy of the scan.
         return pull(scan, self.fixed.grid, through(self.vectors_mm), labels)
 
+    def _write_moved_image(self, path: Path) -> None:
+        grid = self.fixed.grid
+        if grid.dims == 2 or self.transform.device.type != "cpu":
+            write_scan(path, self._move(self.moving))
+            return
+        slabs = (
+            pull(self.moving, slab, through(self.vectors_mm[rows])).array
+            for rows, slab in grid.slabs(WRITTEN_VOXELS)
+        )
+        nifti.write_volume(path, slabs, grid)
+
     def _write_field(self, folder: Path) -> None:
         write_scan(folder / FILES.field, self._field())
         write_transform(folder / FILES.linear, self.linear)
@@ -158,11 +169,11 @@ class Registration:
             write_scan(path, self._inverse_field())
             return
         inverse = self.transform.inverse()
-        slabs = (inverse.vectors_mm(slab) for _, slab in grid.slabs(HELD_INVERSE_VOXELS))
+        slabs = (inverse.vectors_mm(slab) for _, slab in grid.slabs(WRITTEN_VOXELS))
         nifti.write_field(path, slabs, grid)
 
     def _write_moved(self, folder: Path) -> None:
-        write_scan(folder / FILES.moved, self._move(self.moving))
+        self._write_moved_image(folder / FILES.moved)
         if labels := self.pair.moving.labels:
             write_scan(folder / FILES.moved_labels, self._move(labels, labels=True))
         with expendable(FILES.overlay):

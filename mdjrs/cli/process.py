@@ -1,6 +1,8 @@
 """What every command does around its work: logging, memory, output and exit codes."""
 
+import atexit
 import ctypes
+import gc
 import json
 import logging
 import os
@@ -19,6 +21,7 @@ EXIT_CODES = {
     StoppedError: 143,
     KeyboardInterrupt: 130,
 }
+OBJECTS_A_COLLECTION = 30_000
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
 
 
@@ -27,6 +30,7 @@ def run_command(work: Callable[[], object]) -> None:
     logging.getLogger("mdjrs").setLevel(logging.INFO)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     _keep_freed_memory()
+    _collect_less_garbage()
     try:
         work()
     except tuple(EXIT_CODES) as error:
@@ -47,5 +51,11 @@ def _keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_THRESHOLD, 128 << 20)
-        libc.mallopt(M_TRIM_THRESHOLD, 512 << 20)
+        libc.mallopt(M_TRIM_THRESHOLD, 192 << 20)
         libc.mallopt(M_ARENA_MAX, 1)  # Or else each thread keeps a hoard of its own.
+
+
+def _collect_less_garbage() -> None:
+    """Searching torch's modules for cycles, as they load and at exit, takes most of a second."""
+    gc.set_threshold(OBJECTS_A_COLLECTION)
+    atexit.register(gc.freeze)

@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from scipy import ndimage
 from torch import Tensor
 
@@ -18,6 +19,8 @@ from mdjrs.geometry.grid import Grid, Scan
 from mdjrs.geometry.transform import Transform, resample, slabs
 
 SOURCE_VOXELS = {2: 384**2, 3: 2_000_000}
+# A scan that is kept fine for a small partner's sake has its body found at most this much finer.
+FINEST_OUTLINE = 1.5
 ANTIALIAS = 0.8  # A source is averaged over about this share of the spacing that it is read at.
 AIR_HU, BONE_HU = -1024.0, 400.0
 # Shares of the tissue range above which a voxel is tissue. In CT that is about -600 HU.
@@ -67,7 +70,8 @@ class Source:
         mask: Scan | None = None,
         device: torch.device | None = None,
     ) -> Source:
-        grid = scan.grid.coarsened(spacing_mm or detail_mm(scan.grid))
+        own_mm = detail_mm(scan.grid)
+        grid = scan.grid.coarsened(spacing_mm or own_mm)
         hounsfield = is_hounsfield(scan.array)
         # Scanners pad CT with values far below air.
         image = _reduced(scan, grid, floor=AIR_HU if hounsfield else None)
@@ -75,9 +79,11 @@ class Source:
         if seen is not None and not seen.any():
             raise InputError("the mask is empty where its scan lies")
         low, high = (AIR_HU, BONE_HU) if hounsfield else tissue_range(image[0, 0].numpy(), seen)
-        image = (image - low) / (high - low)
-        body = _filled(_tissue(image, hounsfield))
-        source = cls(image.to(device), _as_layer(body, device), None, grid, low, high - low)
+        image = (image - low).div_(high - low)
+        outline = grid.coarsened(own_mm / FINEST_OUTLINE)
+        body = _filled(_tissue(resize(image, outline.shape), hounsfield))
+        layer = F.interpolate(_as_layer(body, device), grid.shape, mode="nearest-exact")
+        source = cls(image.to(device), layer, None, grid, low, high - low)
         return source if seen is None else source.masked(_as_layer(seen, device))
 
     def masked(self, mask: Tensor) -> Source:

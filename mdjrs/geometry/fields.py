@@ -16,6 +16,7 @@ from mdjrs.geometry.filters import interpolate, resize
 
 # Up to this many voxels a side, a matrix for each axis interpolates faster than `grid_sample`.
 SHORT_SIDE = 160
+FINE_STEP = 0.25  # Of a voxel. Between points twice as far apart, an image is all but linear.
 
 
 @constant
@@ -66,10 +67,23 @@ def sample_lattice(image: Tensor, matrix: np.ndarray, shape: Sequence[int]) -> T
     steps = linear[order, range(dims)]
     stray_voxels = (np.abs(linear).sum(0) - np.abs(steps)) @ shape
     if len(set(order)) < dims or stray_voxels > 1e-3 or max(image.shape[2:]) > SHORT_SIDE:
-        return sample(image, lattice(matrix, shape, image.device))
+        return _sample_oblique(image, matrix, shape)
     lines = zip(matrix[order, -1], steps, shape, strict=True)
     places = [start + step * np.arange(side) for start, step, side in lines]
     return interpolate(image.permute(0, 1, *(order + 2).tolist()), places)
+
+
+def _sample_oblique(image: Tensor, matrix: np.ndarray, shape: Sequence[int]) -> Tensor:
+    """Rows and columns that lie far closer than the image's voxels are half filled in."""
+    if np.linalg.norm(matrix[:-1, -3:-1], axis=0).max() > FINE_STEP:
+        return sample(image, lattice(matrix, shape, image.device))
+    *depth, rows, columns = shape
+    plane = rows // 2 + 1, columns // 2 + 1
+    every_other = matrix * [*[1] * len(depth), 2, 2, 1]
+    found = sample(image, lattice(every_other, (*depth, *plane), image.device))
+    between = [2 * side - 1 for side in plane]
+    filled = F.interpolate(found.view(1, -1, *plane), between, mode="bilinear", align_corners=True)
+    return filled[..., :rows, :columns].reshape(*image.shape[:2], *shape)
 
 
 def sample(image: Tensor, points: Tensor, mode: str = "bilinear") -> Tensor:

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+SLAB_VOXELS = 1 << 18  # A CPU is fastest on what fits its cache.
+
 
 def apply_affine(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Map points of shape (..., n) by a homogeneous (n + 1, n + 1) matrix."""
@@ -125,7 +127,7 @@ class Grid:
         """Part of this lattice, which may reach past its ends."""
         return Grid(tuple(shape), self.affine @ homogeneous(np.eye(self.dims), start))
 
-    def slabs(self, voxels: int = 1 << 18) -> Iterator[tuple[slice, Grid]]:
+    def slabs(self, voxels: int = SLAB_VOXELS) -> Iterator[tuple[slice, Grid]]:
         """Cuts along the first axis, so that working memory does not grow with the grid."""
         depth = max(1, voxels // math.prod(self.shape[1:]))
         for start in range(0, self.shape[0], depth):

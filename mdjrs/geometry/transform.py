@@ -10,10 +10,9 @@ import torch
 from torch import Tensor
 
 from mdjrs.geometry import fields
-from mdjrs.geometry.grid import Grid, Scan, homogeneous
+from mdjrs.geometry.grid import SLAB_VOXELS, Grid, Scan, homogeneous
 
-# A CPU is fastest on what fits its cache, and a GPU on as much as it can be given.
-SLAB_VOXELS, GPU_SLAB_VOXELS = 1 << 18, 1 << 24
+GPU_SLAB_VOXELS = 1 << 24  # A GPU is fastest on as much as it can be given.
 
 
 def slabs(

@@ -150,13 +150,17 @@ def _channels_last(array: np.ndarray) -> np.ndarray:
 def write(path: Path, scan: Scan) -> None:
     """An image or a label map, or a field as ITK writes one."""
     if scan.array.ndim == scan.grid.dims:
-        _write(path, _header_on(scan.grid), scan.grid.shape[::-1], [scan.array])
+        write_volume(path, [scan.array], scan.grid)
         return
     one_slice = scan.grid.dims == 3 and scan.grid.shape[0] == 1
     field = _swapped(scan) if one_slice else scan
     header, components = _header_on(field.grid), np.moveaxis(field.array, -1, 0)
     header["intent_code"], header["intent_name"] = VECTOR, SWAPPED * one_slice
     _write(path, header, (*_size_xyz(field.grid), 1, len(components)), components)
+
+
+def write_volume(path: Path, slabs: Iterable[np.ndarray], grid: Grid) -> None:
+    _write(path, _header_on(grid), grid.shape[::-1], slabs)
 
 
 def write_field(path: Path, slabs: Iterable[np.ndarray], grid: Grid) -> None:

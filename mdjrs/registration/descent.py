@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -35,7 +36,7 @@ def descend(
         with torch.enable_grad():
             trial = value.detach().requires_grad_()
             outputs, derivatives = zip(*terms(trial, *sample), strict=True)
-            (gradient,) = torch.autograd.grad(outputs, trial, derivatives)
+            (gradient,) = torch.autograd.grad(_Cost.apply(derivatives, *outputs), trial)
         mean.lerp_(gradient, 1 - MEAN_DECAY)
         power.lerp_(gradient * gradient, 1 - POWER_DECAY)
         spread = power.add(power.mean(each_pair, keepdim=True), alpha=FLOOR).sqrt_()
@@ -49,3 +50,16 @@ def descend(
         size.fill_(rate * easing * math.sqrt(1 - POWER_DECAY**step) / (1 - MEAN_DECAY**step))
         replayed()
     return value
+
+
+class _Cost(torch.autograd.Function):
+    """A scalar with the given derivatives. Handed them directly, autograd would import SymPy."""
+
+    @staticmethod
+    def forward(ctx: Any, derivatives: Sequence[Tensor], *outputs: Tensor) -> Tensor:
+        ctx.derivatives = derivatives
+        return outputs[0].new_zeros(())
+
+    @staticmethod
+    def backward(ctx: Any, _: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *ctx.derivatives

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from mdjrs.geometry import fields
+from mdjrs.geometry.constants import constant
 from mdjrs.registration.descent import Term
 
 # Beyond this strain the cost grows in proportion and not as the square, so organs can slide.
@@ -50,6 +51,17 @@ class Regularity:
 def _cofactors(matrices: Tensor) -> Tensor:
     """The determinant's derivative, for matrices shaped (batch, dims, dims, *nodes)."""
     if matrices.shape[1] == 3:
-        return torch.linalg.cross(matrices.roll(-1, 1), matrices.roll(-2, 1), dim=2)
+        # On a CPU, `torch.linalg.cross` is up to thirty times as slow.
+        cyclic = matrices.flatten(1, 2).index_select(1, _cycle(matrices.device))
+        cyclic = cyclic.unflatten(1, (4, 4))
+        diagonal = cyclic[:, :3, :3] * cyclic[:, 1:, 1:]
+        return diagonal.addcmul_(cyclic[:, :3, 1:], cyclic[:, 1:, :3], value=-1)
     signs = fields.per_axis([1, -1, -1, 1], matrices[:, 0]).view(1, 2, 2, 1, 1)
     return matrices.flip(1, 2) * signs
+
+
+@constant
+def _cycle(device: torch.device) -> Tensor:
+    """A flat matrix's entries, in an order in which each 2 by 2 block is a minor."""
+    order = torch.tensor([1, 2, 0, 1], device=device)
+    return (3 * order[:, None] + order).flatten()

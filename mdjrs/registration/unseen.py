@@ -7,6 +7,7 @@ from mdjrs.geometry.filters import blur
 
 BLANK = 1e-4  # Of the tissue range, above the background.
 LEAST_BLANK_SHARE = 0.7  # Of what lies outside the body.
+MOST_SAMPLES = 1 << 21
 # Two whole bodies differ in size by less than this, even if one is slight and the other heavy.
 PART_SHARE = 0.42
 NO_BACKGROUND = 0.97  # A body that fills this share of its scan shows no outline.
@@ -24,8 +25,10 @@ def _without_blank(source: Source, other: Source) -> Source:
     is_part = source.body_volume_mm < PART_SHARE * would_show
     if not is_part and other.body_volume_mm < NO_BACKGROUND * other.grid.extent_mm.prod():
         return source
-    blank, outside = source.image.abs() < BLANK, source.body == 0
-    if not (blank & outside).sum() > LEAST_BLANK_SHARE * outside.sum():
+    stride = source.image.numel() // MOST_SAMPLES | 1
+    outside = source.image.flatten()[::stride][source.body.flatten()[::stride] == 0]
+    if not (outside.abs() < BLANK).sum() > LEAST_BLANK_SHARE * len(outside):
         return source
+    blank = source.image.abs() < BLANK
     # A few blank voxels among others are dark tissue.
     return source.masked((~blank | (blur(blank.float(), 1.0) < 0.3)).float())

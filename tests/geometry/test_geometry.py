@@ -110,3 +110,15 @@ def test_the_jacobian_map_heeds_direction_and_spacing():
     grid, linear = oblique_grid(), np.array([[1.2, 0.1, 0], [0, 0.8, 0.2], [0.1, 0, 1.1]])
     vectors = Transform(homogeneous(linear, [0, 0, 0])).vectors_mm(grid)
     assert np.allclose(jacobian_map(vectors, grid), np.linalg.det(linear), atol=1e-3)
+
+
+@pytest.mark.parametrize("shape", [(61, 80), (3, 80, 61)])
+def test_a_field_reads_the_same_on_a_far_finer_oblique_grid(shape):
+    dims = len(shape)
+    field = smooth_noise(np.random.default_rng(0), dims, 3, (20,) * dims)
+    turn = linalg.expm(0.2 * (np.tri(dims) - np.tri(dims).T))
+    matrix = homogeneous(0.15 * turn, [5] * dims)
+    exact = fields.sample(field, fields.lattice(matrix, shape))
+    errors = (fields.sample_lattice(field, matrix, shape) - exact).abs()
+    assert errors.max() < 0.03
+    assert errors.mean() < 0.002

@@ -8,7 +8,7 @@ import torch
 from scenes import SHAPES, bent, error_mm, motion, moved_by, pair_of, recoloured, texture
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from mdjrs.data.source import Source
+from mdjrs.data.source import SOURCE_VOXELS, Source
 from mdjrs.geometry import fields
 from mdjrs.geometry.grid import Grid, Scan
 from mdjrs.registration import box, descent, recipe, regularity
@@ -137,6 +137,17 @@ def test_a_real_warp_carries_over_to_held_out_blocks_and_noise_does_not():
     assert real.chosen_stiffness < 1 < 3 < unreal.chosen_stiffness
     assert unreal.is_settled
     assert not real.is_settled
+
+
+@in_2d_and_3d
+def test_a_scan_that_is_kept_fine_has_the_same_body(shape, monkeypatch):
+    scan = texture(shape)
+    whole = Source.of(scan).body
+    monkeypatch.setitem(SOURCE_VOXELS, len(shape), scan.array.size / 2.5 ** len(shape))
+    kept = Source.of(scan, spacing_mm=1).body
+    assert kept.shape == whole.shape
+    assert (kept >= whole).float().mean() > 0.999
+    assert whole.sum() < kept.sum() < 1.4 * whole.sum()
 
 
 @in_2d_and_3d
