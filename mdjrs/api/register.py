@@ -42,7 +42,7 @@ def register(
 
     The label maps steer the match only with `guide`.
 
-    A model tells from the intensities which of its domains each scan is of. Where they leave
+    A model tells from their looks which of its domains each scan is of. Where those leave
     doubt, `reverse` says that the moving scan is of the domain that was fixed in training.
     """
     options = Options(stop_after, transform, stiffness, detail_mm)

@@ -12,41 +12,13 @@ from mdjrs.config.loading import Settings, build_config, build_plan, given_setti
 from mdjrs.config.plan import Plan
 from mdjrs.config.schema import Config, Data
 from mdjrs.config.sizes import sizes
-from mdjrs.data.prepare import SIDE_MULTIPLE, framed_corners_mm, network_source
-from mdjrs.data.source import AIR_HU, Source
+from mdjrs.data.prepare import SIDE_MULTIPLE, framed_corners_mm
+from mdjrs.data.source import Source
 from mdjrs.errors import InputError
 
 LEAST_SIDE_PX = 32
-USUAL_SPREAD = 0.06  # In tissue ranges. A few training scans may happen to be more alike.
 AIR_MARGIN = 1.05
 SLICE_STEP_PX = 2  # Slices lie this many pixels apart, as scanners' are thicker than fine.
-
-
-@dataclass(frozen=True)
-class Look:
-    """What is typical of one domain's training scans."""
-
-    offset: float  # With `scale`, from network values to real units.
-    scale: float
-    tissue_range: list[float]  # In real units.
-    profile: list[float]  # The body's deciles.
-    spread: float = USUAL_SPREAD  # How far from `profile` a training scan's deciles may lie.
-
-    @classmethod
-    def of(cls, sources: Sequence[Source], data: Data) -> Look:
-        scaled = [network_source(source, data) for source in sources]
-        offset, scale = np.median([(source.offset, source.scale) for source in scaled], axis=0)
-        tissue = np.median([(s.offset, s.offset + s.scale) for s in sources], axis=0)
-        profiles = np.array([source.profile() for source in sources])
-        profile = np.median(profiles, axis=0)
-        spread = max(float(np.abs(profiles - profile).mean(1).max()), USUAL_SPREAD)
-        return cls(float(offset), float(scale), tissue.tolist(), profile.tolist(), spread)
-
-    def strangeness(self, source: Source) -> float:
-        """About 1 or less for a scan of this domain. Only CT is like CT."""
-        if (source.offset == AIR_HU) != (self.tissue_range[0] == AIR_HU):
-            return math.inf
-        return float(np.abs(source.profile() - self.profile).mean() / self.spread)
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
 import SimpleITK as sitk
 import torch
 from torch import Tensor, nn
 
 from mdjrs.config.plan import Plan
 from mdjrs.data.domains import Domain, Images
-from mdjrs.data.planning import Look
+from mdjrs.data.look import Look
 from mdjrs.data.prepare import network_grid, network_views
 from mdjrs.data.source import Source, sources
 from mdjrs.errors import InputError
@@ -27,10 +26,8 @@ from mdjrs.methods.painter import SLICES_AT_ONCE, Painter
 from mdjrs.networks.layers import slicewise
 from mdjrs.registration.pipeline import starting_point
 
-# Two scans' deciles must differ by this share of the two domains' to tell which is which.
-LEAST_EVIDENCE, PROFILE_NOISE = 0.3, 0.02
 # Limits of `Look.strangeness`: within the first a scan fits a domain, and past the last it cannot.
-# Past the second it is refused if the other domain is nearer by that same factor.
+# Past the second it is doubted if the other domain is nearer by that same factor.
 FITTING, SUSPECT, FOREIGN = 1.2, 1.5, 3.5
 
 
@@ -125,12 +122,18 @@ class Model:
         return replace(source, likeness=self.painter.likeness(source, domain))
 
     def moving_domain(self, moving: Source, fixed: Source, otherwise: Domain) -> Domain:
-        """The moving scan's domain, as far as the intensities leave no doubt."""
-        usual = np.subtract(self.looks[Domain.X].profile, self.looks[Domain.Y].profile)
-        evidence = (moving.profile() - fixed.profile()) @ usual / (usual @ usual + PROFILE_NOISE)
-        if abs(evidence) <= LEAST_EVIDENCE:
+        """The moving scan's domain, as far as the two scans' looks leave no doubt."""
+        x, y = self.looks
+        if x.resembles(y) and y.resembles(x):
             return otherwise
-        return Domain.X if evidence > 0 else Domain.Y
+        told, other = (
+            self._strangeness(moving, domain) + self._strangeness(fixed, domain.other)
+            for domain in (otherwise, otherwise.other)
+        )
+        return otherwise.other if told > SUSPECT * other else otherwise
+
+    def _strangeness(self, source: Source, domain: Domain) -> float:
+        return self.looks[domain].strangeness(source, self.plan.data)
 
     def synthesize(
         self, image: ImageLike, reverse: bool = False, check_domain: bool = True
@@ -153,7 +156,7 @@ class Model:
     def _require_domain(self, source: Source, reverse: bool, name: str) -> None:
         network_grid(source, self.plan.data)  # The number of dimensions comes first.
         domain = self.domain_of_column(fixed=reverse)
-        told, other = (self.looks[d].strangeness(source) for d in (domain, domain.other))
+        told, other = (self._strangeness(source, d) for d in (domain, domain.other))
         if told <= min(FOREIGN, SUSPECT * max(other, 1)):
             return
         if other <= FITTING:

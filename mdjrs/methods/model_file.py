@@ -12,7 +12,7 @@ from safetensors.torch import save
 from mdjrs.config.loading import build_config, build_plan, flatten, shareable
 from mdjrs.config.migration import migrated
 from mdjrs.data.domains import Domain
-from mdjrs.data.planning import Look
+from mdjrs.data.look import Look
 from mdjrs.errors import InputError
 from mdjrs.io.files import atomic
 from mdjrs.methods.base import Method

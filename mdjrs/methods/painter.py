@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from mdjrs.data.domains import Domain
-from mdjrs.data.planning import Look
+from mdjrs.data.look import Look
 from mdjrs.data.prepare import network_grid, network_source, without_clutter
 from mdjrs.data.source import Source, detail_mm
 from mdjrs.errors import InputError

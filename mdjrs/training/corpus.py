@@ -14,8 +14,9 @@ from mdjrs.config.plan import Plan
 from mdjrs.config.schema import Config, Evaluation
 from mdjrs.data.cases import SPLITS, Case, cross_validation, with_validation
 from mdjrs.data.check import find_faults
+from mdjrs.data.look import Look
 from mdjrs.data.manifest import Manifest, read_manifest
-from mdjrs.data.planning import Look, Survey, plan, require_dims
+from mdjrs.data.planning import Survey, plan, require_dims
 from mdjrs.data.source import Source
 from mdjrs.data.synthetic.builtin import GENERATORS, write_generated
 from mdjrs.errors import InputError

@@ -1,3 +1,6 @@
+import itertools
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +11,7 @@ import mdjrs
 from mdjrs.config.loading import build_config
 from mdjrs.config.sizes import sizes
 from mdjrs.data.domains import Domain
+from mdjrs.data.look import Look
 from mdjrs.data.source import Source
 from mdjrs.data.synthetic.phantom import phantom
 from mdjrs.data.trust import alignment_trust
@@ -31,6 +35,42 @@ def test_a_scan_of_the_wrong_domain_is_refused_with_the_flag_that_fits(model):
         with pytest.raises(mdjrs.InputError, match=message):
             model.synthesize(scan, reverse)
         assert model.synthesize(scan, reverse, check_domain=False).GetSize() == (64, 64)
+
+
+def with_looks(model, *domains):
+    looks = [Look.of([Source.of(scan) for scan in scans], model.plan.data) for scans in domains]
+    return replace(model, looks=looks)
+
+
+def test_domains_with_the_same_intensities_are_told_apart_by_their_texture(model):
+    def shuffled(scan):
+        array, body = scan.array.copy(), Source.of(scan).body[0, 0].numpy() > 0
+        array[body] = np.random.default_rng(0).permutation(array[body])
+        return Scan(array, scan.grid)
+
+    *smooth, unseen = (phantom(seed, (64, 64)).fixed for seed in range(4))
+    model = with_looks(model, smooth, map(shuffled, smooth))
+    pair = Source.of(shuffled(unseen)), Source.of(unseen)
+    assert model.moving_domain(*pair, otherwise=Domain.X) is Domain.Y
+    with pytest.raises(mdjrs.InputError, match="pass --reverse"):
+        model.synthesize(shuffled(unseen))
+
+
+def test_domains_that_look_alike_keep_the_order_that_they_were_given_in(model):
+    scans = [phantom(seed, (64, 64)).fixed for seed in range(10)]
+    model = with_looks(model, scans[:3], scans[3:6])
+    for pair in itertools.permutations(map(Source.of, scans[6:]), 2):
+        assert [model.moving_domain(*pair, domain) for domain in Domain] == list(Domain)
+
+
+def test_a_windowed_scan_is_stranger_to_a_model_that_saw_none(model):
+    mr, look = phantom(9, (64, 64)).fixed, model.looks[Domain.Y]
+    windowed = Source.of(Scan(mr.array.clip(max=np.percentile(mr.array, 99)), mr.grid))
+    strange, usual = (
+        replace(look, clipped=c).strangeness(windowed, model.plan.data) for c in (0, 1)
+    )
+    assert not look.clipped
+    assert strange > usual + 2
 
 
 def test_synthesis_keeps_detail_finer_than_the_networks_pixel(build, monkeypatch):
