@@ -8,7 +8,7 @@ from torch import Tensor
 from mdjrs.geometry import fields
 from mdjrs.geometry.transform import Transform
 from mdjrs.registration import box
-from mdjrs.registration.features import BRIGHTNESS
+from mdjrs.registration.features import BRIGHTNESS, SYNTHESIS
 from mdjrs.registration.match import Match
 from mdjrs.registration.pair import USUAL_HELD_OUT, Pair
 from mdjrs.registration.refine import Refinement
@@ -45,8 +45,9 @@ class HoldOut:
     def _held_out(self, match: Match) -> Tensor:
         black = (fields.identity(match.shape, match.device) // BLOCK).sum(1, keepdim=True) % 2
         plain = [Pair(p.moving, p.fixed, Transform(p.transform.matrix)) for p in match.pairs]
-        # Brightness varies too slowly for one block to be hidden from the next.
-        moving, fixed = (side.without(BRIGHTNESS) for side in (match.moving, match.fixed))
+        # These two reach too far for one block to be hidden from the next.
+        sides = match.moving, match.fixed
+        moving, fixed = (side.without(BRIGHTNESS, SYNTHESIS) for side in sides)
         shown, hidden = (
             Match(plain, match.grids, moving, replace(fixed, valid=fixed.valid * half))
             for half in (black, 1 - black)

@@ -96,8 +96,8 @@ class Layers:
         features = {feature: change(values) for feature, values in self.features.items()}
         return Layers(features, change(self.body), change(self.valid))
 
-    def without(self, unwanted: Feature) -> Layers:
-        return replace(self, features={f: v for f, v in self.features.items() if f is not unwanted})
+    def without(self, *unwanted: Feature) -> Layers:
+        return replace(self, features={f: v for f, v in self.features.items() if f not in unwanted})
 
     def unstacked(self) -> list[Layers]:
         return [self.map(lambda layer: layer[i : i + 1]) for i in range(len(self.body))]  # noqa: B023

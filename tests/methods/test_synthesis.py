@@ -57,9 +57,9 @@ def test_domains_with_the_same_intensities_are_told_apart_by_their_texture(model
 
 
 def test_domains_that_look_alike_keep_the_order_that_they_were_given_in(model):
-    scans = [phantom(seed, (64, 64)).fixed for seed in range(10)]
-    model = with_looks(model, scans[:3], scans[3:6])
-    for pair in itertools.permutations(map(Source.of, scans[6:]), 2):
+    scans = [phantom(seed, (64, 64)).fixed for seed in range(20)]
+    model = with_looks(model, scans[:8], scans[8:16])
+    for pair in itertools.permutations(map(Source.of, scans[16:]), 2):
         assert [model.moving_domain(*pair, domain) for domain in Domain] == list(Domain)
 
 
