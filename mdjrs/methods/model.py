@@ -23,7 +23,7 @@ from mdjrs.io.itk import to_itk
 from mdjrs.methods.base import Method
 from mdjrs.methods.model_file import describe, read_model, write_model
 from mdjrs.methods.painter import SLICES_AT_ONCE, Painter
-from mdjrs.networks.layers import slicewise
+from mdjrs.networks.layers import set_memory_layout, slicewise
 from mdjrs.registration.pipeline import starting_point
 
 # Limits of `Look.strangeness`: within the first a scan fits a domain, and past the last it cannot.
@@ -182,4 +182,5 @@ def load_model(
     """
     trained, looks = read_model(Path(path), method)
     device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+    set_memory_layout(trained)
     return Model(trained.to(device).eval(), looks)

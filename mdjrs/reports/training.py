@@ -57,10 +57,22 @@ class Glimpse:
         shown, maps = ({name: _plain(i) for name, i in some.items()} for some in (images, labels))
         return cls(shown, _plain(determinant), rows, maps)
 
-    def overlay(self, intensity: str) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """The fixed slice, and label maps to lay over it."""
-        picture = paint.grey(self.registration["fixed"], WINDOWS[intensity])
-        return _enlarged(picture), {name: _enlarged(ids) for name, ids in self.labels.items()}
+
+def draw_overlays(glimpses: Sequence[Glimpse], intensity: str) -> list[tuple[np.ndarray, Pictures]]:
+    """Each fixed slice, with label maps to lay over it. W&B wants them all of one size."""
+    shape = np.max([glimpse.determinant.shape for glimpse in glimpses], 0)
+
+    def framed(picture: np.ndarray) -> np.ndarray:
+        room = [(0, gap) for gap in shape - picture.shape[:2]]
+        return _enlarged(np.pad(picture, room + [(0, 0)] * (picture.ndim - 2)))
+
+    return [
+        (
+            framed(paint.grey(glimpse.registration["fixed"], WINDOWS[intensity])),
+            {name: framed(ids) for name, ids in glimpse.labels.items()},
+        )
+        for glimpse in glimpses
+    ]
 
 
 def draw_validation(glimpses: Sequence[Glimpse], intensity: str) -> Pictures:

@@ -15,7 +15,13 @@ from mdjrs.config.schema import Wandb
 from mdjrs.errors import InputError
 from mdjrs.evaluation.cases import CaseResult
 from mdjrs.io.files import read_text
-from mdjrs.reports.training import Glimpse, Pictures, draw_validation, write_progress_page
+from mdjrs.reports.training import (
+    Glimpse,
+    Pictures,
+    draw_overlays,
+    draw_validation,
+    write_progress_page,
+)
 from mdjrs.training.folder import RunFolder
 
 PAGE_SECONDS = 30  # The least time between two drawings of the page, which take about one each.
@@ -72,7 +78,7 @@ class Tracker:
 
             overlays = [
                 wandb.Image(picture, masks={name: {"mask_data": ids} for name, ids in maps.items()})
-                for picture, maps in (glimpse.overlay(intensity) for glimpse in labelled)
+                for picture, maps in draw_overlays(labelled, intensity)
             ]
             self.run.log({"step": step, "val/labels": overlays})
         if time.monotonic() - self.drawn_at >= PAGE_SECONDS:
