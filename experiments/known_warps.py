@@ -45,7 +45,7 @@ def write_pairs(moving: Path, fixed: Path, out: Path) -> None:
     body = Source.of(scan, float(scan.grid.spacing_mm.min())).body[0, 0].numpy() > 0
     covered = (body & (moved > moved.min())).sum((1, 2)) > LEAST_COVERED * body.sum((1, 2))
     levels, grid = np.flatnonzero(covered), Grid.regular(body.shape[1:], scan.grid.spacing_mm[1:])
-    rows = []
+    rows: list[dict[str, str]] = []
     for split, (start, stop, warps) in SPLITS.items():
         for level in levels[int(start * len(levels)) : int(stop * len(levels))].repeat(warps):
             row = {"subject": f"pair{len(rows):03}", "split": split}

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 
 from mdjrs.config.plan import PlannedData
@@ -91,6 +92,6 @@ def texture_of(source: Source, data: PlannedData) -> np.ndarray:
     image, body = as_slices(view.image), as_slices(view.body * view.valid) > 0.5
     brightness = blur(image, 1.0).clamp(0, 1)
     roughness = blur((image - brightness).square(), 1.0).sqrt() / (brightness + DARK)
-    values = (x[body].cpu().numpy() for x in (brightness, (roughness / ROUGHEST).clamp(max=1)))
-    counts, *_ = np.histogram2d(*values, BINS, [(0, 1), (0, 1)])
+    values = torch.stack([brightness[body], (roughness[body] / ROUGHEST).clamp(max=1)], 1)
+    counts, _ = np.histogramdd(values.cpu().numpy(), BINS, [(0, 1), (0, 1)])
     return np.sqrt(counts / max(counts.sum(), 1)).ravel()
