@@ -16,7 +16,7 @@ from mdjrs.geometry.transform import Transform
 from mdjrs.io import nifti
 from mdjrs.io.fingerprint import fingerprint, fingerprint_voxels
 from mdjrs.io.images import ImageLike, name_of, read_scan
-from mdjrs.io.slices import found_field, found_matrix, is_tilted, lift_grid
+from mdjrs.io.slices import found_field, found_matrix, stored_grid
 from mdjrs.io.transforms import Chain, TransformLike, split_inverse
 
 INITIAL_VOXELS = 4_000_000  # A start is smooth, so a finer one is resampled to about this many.
@@ -118,7 +118,7 @@ def _read_side(
 
 def _read_initial(source: TransformLike, fixed: Grid, moving: Grid) -> Transform:
     chain, name = Chain.read([source]), name_of(source, "the initial transform")
-    stored = lift_grid(fixed) if is_tilted(fixed, moving) else fixed
+    stored = stored_grid(fixed, moving)
     if chain.dims != stored.dims:
         raise InputError(f"{name} is {chain.dims}D, and these scans need a {stored.dims}D one")
     if chain.matrix is not None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -25,6 +26,43 @@ CLIPPED_VOXELS = 10
 CLIPPING = 2.2  # The strangeness that it adds: too little by itself to make a scan foreign.
 
 
+@dataclass(frozen=True, eq=False)
+class Traits:
+    """One scan's, each measured once however many looks it is compared with."""
+
+    source: Source
+    data: PlannedData
+
+    @property
+    def is_ct(self) -> bool:
+        return self.source.offset == AIR_HU
+
+    @cached_property
+    def profile(self) -> np.ndarray:
+        return self.source.profile()
+
+    @cached_property
+    def is_clipped(self) -> bool:
+        """Whether many voxels share the highest value, as bones do in a windowed CT."""
+        image = self.source.image
+        return not self.is_ct and int((image > image.max() - 1e-4).sum()) >= CLIPPED_VOXELS
+
+    @cached_property
+    def texture(self) -> np.ndarray:
+        """The root of the body's joint histogram of brightness and roughness.
+
+        A windowed CT can have an MR's deciles, but its bright organs are smooth.
+        """
+        grid = network_grid(self.source, self.data)
+        view = self.source.coarsened(self.data.spacing_mm[-1]).view(grid)
+        image, body = as_slices(view.image), as_slices(view.body * view.valid) > 0.5
+        brightness = blur(image, 1.0).clamp(0, 1)
+        roughness = blur((image - brightness).square(), 1.0).sqrt() / (brightness + DARK)
+        values = torch.stack([brightness[body], (roughness[body] / ROUGHEST).clamp(max=1)], 1)
+        counts, _ = np.histogramdd(values.cpu().numpy(), BINS, [(0, 1), (0, 1)])
+        return np.sqrt(counts / max(counts.sum(), 1)).ravel()
+
+
 @dataclass(frozen=True)
 class Look:
     """What is typical of one domain's training scans."""
@@ -43,8 +81,9 @@ class Look:
         scaled = [network_source(source, data) for source in sources]
         offset, scale = np.median([(source.offset, source.scale) for source in scaled], axis=0)
         tissue = np.median([(s.offset, s.offset + s.scale) for s in sources], axis=0)
-        profiles = np.array([source.profile() for source in sources])
-        textures = np.array([texture_of(source, data) for source in sources])
+        scans = [Traits(source, data) for source in sources]
+        profiles = np.array([scan.profile for scan in scans])
+        textures = np.array([scan.texture for scan in scans])
         profile, texture = np.median(profiles, axis=0), np.median(textures, axis=0)
         return cls(
             float(offset),
@@ -54,19 +93,19 @@ class Look:
             max(float(np.abs(profiles - profile).mean(1).max()), LEAST_SPREAD),
             texture.tolist(),
             max(float(np.linalg.norm(textures - texture, axis=1).max()), LEAST_TEXTURE_SPREAD),
-            any(map(is_clipped, sources)),
+            any(scan.is_clipped for scan in scans),
         )
 
     @property
     def is_ct(self) -> bool:
         return self.tissue_range[0] == AIR_HU
 
-    def strangeness(self, source: Source, data: PlannedData) -> float:
+    def strangeness(self, scan: Traits) -> float:
         """About 1 or less for a scan of this domain. Only CT is like CT."""
-        if (source.offset == AIR_HU) != self.is_ct:
+        if scan.is_ct != self.is_ct:
             return math.inf
-        gap = self._gap(source.profile(), texture_of(source, data) if self.texture else [])
-        return gap + CLIPPING * (is_clipped(source) and not self.clipped)
+        gap = self._gap(scan.profile, scan.texture if self.texture else [])
+        return gap + CLIPPING * (scan.is_clipped and not self.clipped)
 
     def resembles(self, other: Look) -> bool:
         """Whether the other domain's typical scan could be one of this domain's."""
@@ -75,23 +114,3 @@ class Look:
     def _gap(self, profile: ArrayLike, texture: Iterable[float]) -> float:
         by_profile = np.abs(np.subtract(profile, self.profile)).mean() / self.spread
         return max(float(by_profile), (math.dist(texture, self.texture) / self.texture_spread) ** 2)
-
-
-def is_clipped(source: Source) -> bool:
-    """Whether many voxels share the highest value, as bones do in a windowed CT."""
-    brightest = source.image > source.image.max() - 1e-4
-    return source.offset != AIR_HU and int(brightest.sum()) >= CLIPPED_VOXELS
-
-
-def texture_of(source: Source, data: PlannedData) -> np.ndarray:
-    """The root of the body's joint histogram of brightness and roughness.
-
-    A windowed CT can have an MR's deciles, but its bright organs are smooth.
-    """
-    view = source.coarsened(data.spacing_mm[-1]).view(network_grid(source, data))
-    image, body = as_slices(view.image), as_slices(view.body * view.valid) > 0.5
-    brightness = blur(image, 1.0).clamp(0, 1)
-    roughness = blur((image - brightness).square(), 1.0).sqrt() / (brightness + DARK)
-    values = torch.stack([brightness[body], (roughness[body] / ROUGHEST).clamp(max=1)], 1)
-    counts, _ = np.histogramdd(values.cpu().numpy(), BINS, [(0, 1), (0, 1)])
-    return np.sqrt(counts / max(counts.sum(), 1)).ravel()

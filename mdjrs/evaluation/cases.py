@@ -17,7 +17,7 @@ from mdjrs.geometry.points import by_slab, displaced, inside, pull, sample, thro
 from mdjrs.geometry.transform import Transform, jacobian_map, resample
 from mdjrs.io.images import read_scan
 from mdjrs.io.landmarks import read_landmarks
-from mdjrs.io.slices import is_tilted, lift_grid, stored_field
+from mdjrs.io.slices import stored_field, stored_grid
 
 Scores = dict[str, float]
 
@@ -155,7 +155,7 @@ def _landmark_errors(truth: Truth, vectors_mm: np.ndarray, stages: dict[str, Tra
 def _read_landmarks(case: Case, moving: Grid, fixed: Grid) -> tuple[np.ndarray, np.ndarray] | None:
     if not (case.moving.landmarks and case.fixed.landmarks):
         return None
-    grid = lift_grid(fixed) if is_tilted(moving, fixed) else fixed
+    grid = stored_grid(fixed, moving)
     ends, starts = (
         read_landmarks(path, grid.dims).points_mm
         for path in (case.moving.landmarks, case.fixed.landmarks)

@@ -24,7 +24,7 @@ from mdjrs.io.kinds import explained, last_line, named
 from mdjrs.io.labels import is_layered, merge_layers, whole_ids
 from mdjrs.io.limits import check_size
 from mdjrs.io.paths import is_dicom, split_choice
-from mdjrs.io.slices import as_stored, flatten, is_tilted, lift_grid
+from mdjrs.io.slices import as_stored, flatten, stored_grid
 from mdjrs.io.straighten import unshear
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ def name_of(source: object, otherwise: str) -> str:
 def describe(scan: Scan) -> dict[str, Any]:
     """With x first, as ITK lists them. A slice that is not axial has a 3D origin and direction."""
     grid = scan.grid
-    placed = lift_grid(grid) if is_tilted(grid) else grid
+    placed = stored_grid(grid)
     facts = {
         "size": list(grid.shape[::-1]),
         "spacing": grid.spacing_mm[::-1].round(6).tolist(),

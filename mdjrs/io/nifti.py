@@ -19,7 +19,7 @@ from mdjrs.errors import InputError
 from mdjrs.geometry.grid import Grid, Scan
 from mdjrs.io.itk import grid_of, read_header
 from mdjrs.io.limits import check_size
-from mdjrs.io.slices import flatten, is_tilted, lift_grid
+from mdjrs.io.slices import flatten, lift_grid, stored_grid
 from mdjrs.io.straighten import ROUNDING_SKEW
 
 ENDINGS = (".nii", ".nii.gz", ".hdr", ".img", ".img.gz", ".mgz", ".mgh")
@@ -190,7 +190,7 @@ def write_series(
 ) -> None:
     """A 4D file, with one volume in memory at a time. `timed_as` is the grid of a series that was
     read, whose time step this one takes."""
-    grid = lift_grid(grid) if is_tilted(grid) else grid
+    grid = stored_grid(grid)
     header = _header_on(grid)
     if timed_as and timed_as.header:
         original = _header_on(timed_as)

@@ -61,6 +61,11 @@ def as_stored(scan: Scan) -> Scan:
     return lift(scan) if is_tilted(scan.grid) else scan
 
 
+def stored_grid(grid: Grid, *others: Grid) -> Grid:
+    """In 3D if it, or a scan that it is matched with, is a slice that is not axial."""
+    return lift_grid(grid) if is_tilted(grid, *others) else grid
+
+
 def stored_field(vectors_mm: np.ndarray, start: Grid, end: Grid) -> Scan:
     """A field that was found from the grid `start` to the scan on `end`, as its file holds it."""
     if not is_tilted(start, end):

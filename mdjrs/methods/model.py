@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from mdjrs.config.plan import Plan
 from mdjrs.data.domains import Domain, Images
-from mdjrs.data.look import Look
+from mdjrs.data.look import Look, Traits
 from mdjrs.data.prepare import network_grid, network_views
 from mdjrs.data.source import Source, sources
 from mdjrs.errors import InputError
@@ -126,14 +126,12 @@ class Model:
         x, y = self.looks
         if x.resembles(y) and y.resembles(x):
             return otherwise
+        first, second = (Traits(source, self.plan.data) for source in (moving, fixed))
         told, other = (
-            self._strangeness(moving, domain) + self._strangeness(fixed, domain.other)
+            self.looks[domain].strangeness(first) + self.looks[domain.other].strangeness(second)
             for domain in (otherwise, otherwise.other)
         )
         return otherwise.other if told > SUSPECT * other else otherwise
-
-    def _strangeness(self, source: Source, domain: Domain) -> float:
-        return self.looks[domain].strangeness(source, self.plan.data)
 
     def synthesize(
         self, image: ImageLike, reverse: bool = False, check_domain: bool = True
@@ -155,8 +153,8 @@ class Model:
 
     def _require_domain(self, source: Source, reverse: bool, name: str) -> None:
         network_grid(source, self.plan.data)  # The number of dimensions comes first.
-        domain = self.domain_of_column(fixed=reverse)
-        told, other = (self._strangeness(source, d) for d in (domain, domain.other))
+        domain, scan = self.domain_of_column(fixed=reverse), Traits(source, self.plan.data)
+        told, other = (self.looks[d].strangeness(scan) for d in (domain, domain.other))
         if told <= min(FOREIGN, SUSPECT * max(other, 1)):
             return
         if other <= FITTING:

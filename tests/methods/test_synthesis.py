@@ -11,7 +11,7 @@ import mdjrs
 from mdjrs.config.loading import build_config
 from mdjrs.config.sizes import sizes
 from mdjrs.data.domains import Domain
-from mdjrs.data.look import Look
+from mdjrs.data.look import Look, Traits
 from mdjrs.data.source import Source
 from mdjrs.data.synthetic.phantom import phantom
 from mdjrs.data.trust import alignment_trust
@@ -67,7 +67,7 @@ def test_a_windowed_scan_is_stranger_to_a_model_that_saw_none(model):
     mr, look = phantom(9, (64, 64)).fixed, model.looks[Domain.Y]
     windowed = Source.of(Scan(mr.array.clip(max=np.percentile(mr.array, 99)), mr.grid))
     strange, usual = (
-        replace(look, clipped=c).strangeness(windowed, model.plan.data) for c in (0, 1)
+        replace(look, clipped=c).strangeness(Traits(windowed, model.plan.data)) for c in (0, 1)
     )
     assert not look.clipped
     assert strange > usual + 2
